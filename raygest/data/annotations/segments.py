@@ -1,0 +1,72 @@
+"""What every annotation format is read into."""
+
+import itertools
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from raygest.errors import InputError
+
+UNLABELLED = ""
+MAX_FRAMES = 20_000_000
+MAX_LABEL_LENGTH = 200
+ROUNDING_SECONDS = 0.001  # A boundary written to the millisecond still falls on its frame.
+
+Unit = Literal["frames", "seconds"]
+
+
+class Segment(NamedTuple):
+    """From `start` up to, but without, `end`. Frames count from 0. `place` is where the file says so."""
+
+    start: float
+    end: float
+    label: str
+    place: str
+
+
+@dataclass(frozen=True)
+class Annotation:
+    """Segments in order, none overlapping. What lies between them is unlabelled."""
+
+    location: str
+    unit: Unit
+    segments: tuple[Segment, ...]
+    length: int | None = None  # Formats with a line for each frame also say how many frames there are.
+
+    @property
+    def gestures(self) -> set[str]:
+        return {segment.label for segment in self.segments}
+
+    @property
+    def end(self) -> float:
+        return self.segments[-1].end
+
+    def labels_at(self, frames: np.ndarray, seconds: np.ndarray) -> np.ndarray:
+        """The label of each source frame, given by number and by time."""
+        starts, ends, labels, _ = zip(*self.segments, strict=True)
+        at = frames if self.unit == "frames" else seconds + ROUNDING_SECONDS
+        index = np.searchsorted(starts, at, "right") - 1
+        index[at >= np.array(ends)[index]] = -1
+        return np.array([*labels, UNLABELLED], dtype=object)[index]
+
+
+def annotation(location: str, unit: Unit, segments: Iterable[Segment], length: int | None = None) -> Annotation:
+    """Sorts segments, and refuses those that are impossible or ambiguous."""
+    ordered = sorted(segments)
+    if not ordered:
+        raise InputError(f"{location}: no labelled segments")
+    for segment in ordered:
+        if segment.start < 0:
+            raise InputError(f"{location}, {segment.place}: the segment starts before the video")
+        if not segment.start < segment.end:
+            raise InputError(f"{location}, {segment.place}: the segment does not end after it starts")
+        if segment.end > MAX_FRAMES:
+            raise InputError(f"{location}, {segment.place}: past the limit of {MAX_FRAMES:,} {unit}")
+        if len(segment.label) > MAX_LABEL_LENGTH:
+            raise InputError(f"{location}, {segment.place}: a label of over {MAX_LABEL_LENGTH} characters")
+    for before, after in itertools.pairwise(ordered):
+        if after.start < before.end - 1e-6:
+            raise InputError(f"{location}, {after.place}: {after.label!r} overlaps {before.label!r} ({before.place})")
+    return Annotation(location, unit, tuple(ordered), length)

@@ -1,0 +1,39 @@
+"""A table with a row for each segment, in seconds, clock times or frames."""
+
+from raygest.data.annotations.segments import Annotation, Segment, annotation
+from raygest.data.annotations.times import Numbers
+from raygest.data.tables import Columns, Table, find_table
+from raygest.errors import InputError
+
+FRAME_UNITS = ("_frame", "_frames")
+UNITS = ("_seconds", "_s", "_sec", "_time", "_time_s", "_time_seconds", "_hh_mm_ss", *FRAME_UNITS, "")
+COLUMNS: Columns = {
+    "start": [word + unit for unit in UNITS for word in ("start", "begin")],
+    "end": [word + unit for unit in UNITS for word in ("end", "stop")],
+    "label": ["label", "gesture", "phase", "action"],
+}
+
+
+def read_spreadsheet(text: str, location: str) -> Annotation | None:
+    table = find_table(text, location, COLUMNS)
+    return table and segments_of(table)
+
+
+def segments_of(table: Table) -> Annotation:
+    """Frames count from 0, and both ends are included."""
+    numbers = Numbers(table, ["start", "end"])
+    start, end = table.headings["start"], table.headings["end"]
+    in_frames = start.endswith(FRAME_UNITS)
+    if in_frames != end.endswith(FRAME_UNITS):
+        raise InputError(f"{table.location}: the columns {start!r} and {end!r} are in different units")
+    if "_" not in start + end and table.rows and numbers.all_whole:
+        raise InputError(
+            f"{table.location}: {start!r} and {end!r} could be seconds or frames; "
+            "name them start_seconds and end_seconds, or start_frame and end_frame"
+        )
+    read, included = (numbers.frame, 1) if in_frames else (numbers.seconds, 0)
+    segments = [
+        Segment(read(row, "start"), read(row, "end") + included, table.required(row, "label"), f"line {row.line}")
+        for row in table.rows
+    ]
+    return annotation(table.location, "frames" if in_frames else "seconds", segments)

@@ -1,0 +1,132 @@
+"""Which videos DATA holds, whose they are and where their annotations lie. No video is opened here."""
+
+import re
+import unicodedata
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import PurePath
+
+from raygest import storage
+from raygest.data.tables import Columns, find_table
+from raygest.errors import InputError
+
+MAX_VIDEOS = 100_000
+VIDEO_SUFFIXES = (".avi", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".ts", ".webm", ".wmv")
+JIGSAWS_TRIAL = re.compile(r"(?P<name>.+_(?P<user>[A-Z])(?P<trial>\d{3}))(?:_(?P<camera>capture[12]))?")
+MANIFEST: Columns = {
+    "video": ["video", "video_path", "video_file"],
+    "annotation": ["annotation", "annotations", "annotation_path", "annotation_file"],
+    "user": ["user", "surgeon", "subject"],
+    "trial": ["trial"],
+}
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    video: str
+    annotation: str | None
+    user: str
+    trial: str = ""
+
+
+@dataclass
+class Catalog:
+    entries: list[Entry] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+
+
+def read_catalog(data: str, camera: str) -> Catalog:
+    """DATA is a manifest, a folder with a `manifest.csv`, a JIGSAWS task, or a folder of bare videos."""
+    data = storage.absolute(data)
+    if storage.is_file(data):
+        catalog = _from_manifest(data)
+    elif storage.is_file(manifest := storage.join(data, "manifest.csv")):
+        catalog = _from_manifest(manifest)
+    else:
+        catalog = _from_folder(data, camera)
+    if not catalog.entries and not catalog.problems:
+        raise InputError(f"{data}: no videos found; expected a JIGSAWS task folder or a manifest")
+    if len(catalog.entries) > MAX_VIDEOS:
+        raise InputError(f"{data}: more than the limit of {MAX_VIDEOS:,} videos")
+    return catalog
+
+
+def visible_files(folder: str) -> list[PurePath]:
+    """Without what macOS and editors leave behind."""
+    paths = map(PurePath, storage.list_files(folder))
+    return [path for path in paths if not any(part.startswith((".", "__MACOSX")) for part in path.parts)]
+
+
+def _from_folder(folder: str, camera: str) -> Catalog:
+    paths = visible_files(folder)
+    videos = [path for path in paths if path.suffix.lower() in VIDEO_SUFFIXES]
+    texts = [path for path in paths if path.parent.name.lower() == "transcriptions" and path.suffix == ".txt"]
+    if not texts:
+        locations = [storage.join(folder, str(path)) for path in videos]
+        return Catalog([Entry(n, v, None, "") for n, v in zip(_names(locations), locations, strict=True)])
+    if len(tasks := sorted({str(path.parent.parent) for path in texts})) > 1:
+        raise InputError(f"{folder}: holds several tasks ({', '.join(tasks)}); name one task's folder")
+
+    catalog = Catalog()
+    transcriptions = {path.stem: storage.join(folder, str(path)) for path in texts}
+    trials: dict[str, list[tuple[re.Match[str], str]]] = {}
+    for path in videos:
+        if match := JIGSAWS_TRIAL.fullmatch(path.stem):
+            trials.setdefault(match["name"], []).append((match, storage.join(folder, str(path))))
+        else:
+            catalog.problems.append(f"{storage.join(folder, str(path))}: not named like Task_B001_capture1")
+    for name, views in sorted(trials.items()):
+        chosen = [(match, video) for match, video in views if match["camera"] in (camera, None)]
+        if len(chosen) == 1:
+            match, video = chosen[0]
+            entry = Entry(name, video, transcriptions.get(name), match["user"], str(int(match["trial"])))
+            catalog.entries.append(entry)
+        elif chosen:
+            catalog.problems.append(f"{chosen[0][1]} and {chosen[1][1]}: two {camera} videos of one trial")
+        elif name in transcriptions:
+            other = views[0][0]["camera"]
+            catalog.problems.append(f"{views[0][1]}: the trial has no {camera} video; try --set camera={other}")
+    catalog.problems += [f"{text}: has no video" for name, text in transcriptions.items() if name not in trials]
+    return catalog
+
+
+def _from_manifest(location: str) -> Catalog:
+    if PurePath(location).suffix.lower() in VIDEO_SUFFIXES:
+        raise InputError(f"{location}: this is one video; expected a folder or a manifest")
+    table = find_table(storage.read_text(location), location, MANIFEST, ("annotation", "user", "trial"))
+    if table is None:
+        raise InputError(f"{location}: no header with the columns video, annotation and user")
+    catalog = Catalog()
+    rows, lines = [], {}
+    for row in table.rows:
+        video = row["video"] and _beside(location, row["video"])
+        if not video:
+            catalog.problems.append(f"{location}, line {row.line}: the video is empty")
+        elif lines.setdefault(video, row.line) != row.line:
+            catalog.problems.append(f"{location}, line {row.line}: the same video as line {lines[video]}")
+        else:
+            rows.append((video, row))
+    for name, (video, row) in zip(_names([video for video, _ in rows]), rows, strict=True):
+        annotation = _beside(location, row["annotation"]) if row["annotation"] else None
+        catalog.entries.append(Entry(name, video, annotation, row["user"], row["trial"]))
+    catalog.entries.sort(key=lambda entry: entry.name)
+    return catalog
+
+
+def _beside(manifest: str, written: str) -> str:
+    location = storage.join(manifest, "..", written.replace("\\", "/"))
+    if location.isascii() or storage.is_file(location):
+        return location
+    decomposed = storage.join(manifest, "..", unicodedata.normalize("NFD", written.replace("\\", "/")))
+    return decomposed if storage.is_file(decomposed) else location  # As macOS spells accents.
+
+
+def _names(videos: list[str]) -> list[str]:
+    """A video goes by its file's stem, or by as much of its path as tells it from the others."""
+    names = [PurePath(video).stem for video in videos]
+    depth = 1
+    while clashes := {name for name, count in Counter(names).items() if count > 1}:
+        depth += 1
+        names = ["/".join(v.split("/")[-depth:]) if n in clashes else n for n, v in zip(names, videos, strict=True)]
+    return names

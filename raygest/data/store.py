@@ -1,0 +1,123 @@
+"""The frame store: each video decoded once into an Arrow file, named by its content and the settings.
+
+A row is one sampled frame: its source frame number, its time, its RGB pixels and a checksum of all three.
+"""
+
+import itertools
+import json
+import struct
+import time
+import zlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from raygest import storage
+from raygest.config import Recipe
+from raygest.data import video
+from raygest.data.dataset import Recording
+from raygest.errors import InputError
+
+VERSION = 1
+FRAMES_PER_BATCH = 16
+
+
+@dataclass(frozen=True, eq=False)
+class Clip:
+    """A video in the store. Position `i` is the frame on display at `i / store_fps` seconds."""
+
+    location: str
+    shape: tuple[int, int, int]
+    frames: np.ndarray
+    seconds: np.ndarray
+    stamp: int  # When the file was last verified, so that no process goes on using an older copy.
+
+    def read(self, positions: Sequence[int] | np.ndarray) -> Iterator[np.ndarray]:
+        """Read-only pictures, mapped from the file where it is local."""
+        reader = _reader(self.location, self.stamp)
+        for batch, within in itertools.groupby(positions, lambda position: position // FRAMES_PER_BATCH):
+            pixels = _pixels(reader.get_batch(batch)).reshape(-1, *self.shape)
+            yield from (pixels[position % FRAMES_PER_BATCH] for position in within)
+
+
+def clip_location(store: str, sha256: str, recipe: Recipe) -> str:
+    settings = f"{recipe.stored_side}px-{recipe.store_fps!r}fps-{recipe.decoder}-v{VERSION}"
+    return storage.join(store, f"{sha256[:32]}-{settings}.arrow")
+
+
+def ensure_clip(store: str, recipe: Recipe, recording: Recording) -> tuple[Clip, bool]:
+    """The clip of a video, and whether it had to be decoded because it was missing or damaged."""
+    location = clip_location(store, recording.sha256, recipe)
+    clip = _verified(location) if storage.is_file(location) else None
+    is_new = clip is None
+    if clip is None:
+        with storage.reading(recording.video) as path, storage.writing(location) as target:
+            if storage.sha256(path) != recording.sha256:
+                raise InputError(f"{recording.video}: the file changed while the job was starting")
+            frames = video.decode(path, recording.video, recipe.decoder, threads=1)
+            samples = video.Sampler(recipe.store_fps, recipe.stored_side).over(recording.verified(frames))
+            clip = _write(samples, str(target), location)
+    return clip, is_new
+
+
+def _write(samples: Iterator[video.Sample], path: str, location: str) -> Clip:
+    first = next(samples)
+    samples = itertools.chain([first], samples)
+    shape, picture = first.pixels.shape, pa.binary(first.pixels.size)
+    columns = {"frame": pa.int64(), "seconds": pa.float64(), "crc32": pa.uint32(), "pixels": picture}
+    schema = pa.schema(columns, metadata={"shape": json.dumps(shape)})
+    frames: list[int] = []
+    seconds: list[float] = []
+    with pa.ipc.new_file(path, schema) as writer:
+        while group := list(itertools.islice(samples, FRAMES_PER_BATCH)):
+            numbers, times, pictures = zip(*group, strict=True)
+            pixels = np.stack(pictures, out=np.empty((len(group), *shape), np.uint8))
+            sums = list(map(_checksum, numbers, times, pixels))
+            packed = pa.Array.from_buffers(picture, len(group), [None, pa.py_buffer(pixels)])
+            writer.write_batch(pa.record_batch([numbers, times, sums, packed], schema=schema))
+            frames += numbers
+            seconds += times
+    return Clip(location, shape, np.array(frames), np.array(seconds), time.time_ns())
+
+
+def _verified(location: str) -> Clip | None:
+    frames, seconds = [], []
+    try:
+        with _open(location, mapped=False) as file:
+            reader = pa.ipc.open_file(file)
+            shape = tuple(json.loads(reader.schema.metadata[b"shape"]))
+            for batch in map(reader.get_batch, range(reader.num_record_batches)):
+                batch.validate()
+                numbers, times, sums = (batch[name].to_pylist() for name in ("frame", "seconds", "crc32"))
+                if sums != list(map(_checksum, numbers, times, _pixels(batch).reshape(-1, *shape))):
+                    return None
+                frames += numbers
+                seconds += times
+    except (pa.ArrowException, OSError, ValueError, KeyError, TypeError, struct.error):
+        return None
+    return Clip(location, shape, np.array(frames), np.array(seconds), time.time_ns()) if frames else None
+
+
+def _checksum(frame: int, seconds: float, pixels: np.ndarray) -> int:
+    return zlib.crc32(pixels.data, zlib.crc32(struct.pack("<qd3q", frame, seconds, *pixels.shape)))
+
+
+def _pixels(batch: pa.RecordBatch) -> np.ndarray:
+    column = batch["pixels"]
+    return np.frombuffer(column.buffers()[1], np.uint8, len(column) * column.type.byte_width)
+
+
+def _open(location: str, mapped: bool) -> Any:
+    if not storage.is_s3(location):
+        return pa.memory_map(location) if mapped else pa.OSFile(location)
+    filesystem, path = storage.arrow_filesystem(location)
+    return filesystem.open_input_file(path)
+
+
+@lru_cache(maxsize=128)
+def _reader(location: str, stamp: int) -> Any:
+    return pa.ipc.open_file(_open(location, mapped=True))
