@@ -1,0 +1,76 @@
+import copy
+
+import pytest
+import torch
+from torch import nn
+
+from raygest.models.convolution import Conv
+from raygest.models.norm import BatchNorm
+from raygest.models.resnet3d import ResNet3D
+from raygest.models.sliding import SlidingResNet3D
+from raygest.models.stem import folded_stem, plain_stem
+from tests.support.numerics import SHAPES, gradients, relative_error, stock_stem, trained_looking
+
+
+@pytest.mark.parametrize(("shortcut", "parameters"), [("A", 33_086_410), ("B", 33_260_234)])
+def test_the_network_is_the_papers(shortcut, parameters):
+    with torch.device("meta"):
+        network = ResNet3D(10, shortcut=shortcut)
+        assert network(torch.empty(2, 3, 16, 224, 224)).shape == (2, 10, 16)
+    assert sum(parameter.numel() for parameter in network.parameters()) == parameters
+
+
+@pytest.mark.parametrize("stem", [plain_stem, folded_stem])
+@pytest.mark.parametrize(("batch", "size"), [*SHAPES, (2, 34)])
+def test_the_stems_equal_stock_layers(stem, batch, size):
+    network = trained_looking(ResNet3D(2, width=4))
+    exact = copy.deepcopy(network).double()
+    x = torch.randn(batch, 3, 16, size, size)
+    got = gradients(stem(x, network.conv1.weight, network.bn1), network)
+    expected = gradients(stock_stem(x.double(), exact.conv1.weight, exact.bn1), exact)
+    assert set(got) == {"output", "conv1.weight", "bn1.weight", "bn1.bias"}
+    assert all(relative_error(got[name], expected[name]) < 2e-3 for name in got)
+    torch.testing.assert_close(network.bn1.running_var, exact.bn1.running_var.float())
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.bfloat16, 1e-2)])
+@pytest.mark.parametrize(("batch", "size"), [(3, 32), (1, 112)])
+def test_every_layer_agrees_with_float64(dtype, tolerance, batch, size):
+    """Layer by layer, so that the error of one cannot hide among the rounding of the others."""
+    if dtype == torch.bfloat16 and size > 32 and not torch.cpu._is_avx512_bf16_supported():
+        size = 48  # Emulated bf16 is very slow.
+    network, inputs = trained_looking(ResNet3D(10, width=32 if size > 32 else 64)), {}
+    for module in network.modules():
+        module.register_forward_pre_hook(lambda module, arguments: inputs.__setitem__(module, arguments[0].clone()))
+    with torch.no_grad():
+        network(torch.randn(batch, 3, 16, size, size))
+    layers = [(n, m) for n, m in network.named_modules() if isinstance(m, Conv | BatchNorm | nn.ConvTranspose1d)]
+    assert len(layers) == 41
+    for name, layer in layers[1:]:  # The first convolution is the stem's.
+        x = inputs[layer].to(dtype).requires_grad_()
+        wide, exact = x.detach().double().requires_grad_(), copy.deepcopy(layer).double()
+        exact.stock = True
+        with torch.autocast("cpu", enabled=dtype == torch.bfloat16):
+            y = layer(x)
+        got, expected = gradients(y, layer, x), gradients(exact(wide), exact, wide)
+        for key in expected:
+            assert relative_error(got[key], expected[key]) < tolerance, (name, key)
+
+
+@pytest.mark.parametrize("fold", [False, True])
+@pytest.mark.parametrize(
+    ("size", "stride", "shortcut", "width"), [(112, 1, "B", 4), (160, 2, "A", 4), (224, 1, "B", 4), (18, 3, "B", 32)]
+)
+def test_sliding_equals_whole_snippets(fold, size, stride, shortcut, width):
+    network = trained_looking(ResNet3D(3, width, shortcut)).eval()
+    frames = torch.randn(15 * stride + 3, size, size, 3)
+    sliding = SlidingResNet3D(network, size, stride, fold)
+    with torch.no_grad():
+        sliding(frames[-2:])  # The end of another video must leave no trace.
+        sliding.restart(frames[0])
+        got = torch.cat([sliding(part)[0] for part in frames.split([1, 7, len(frames) - 8])])
+        ends = torch.tensor([0, 5, len(frames) - 1])
+        snippets = frames[(ends[:, None] - stride * torch.arange(15, -1, -1)).clamp(min=0)]
+        for module in network.double().modules():
+            module.stock = True
+        assert relative_error(got[ends], network(snippets.double().permute(0, 4, 1, 2, 3))) < 1e-4
