@@ -1,0 +1,3 @@
+from raygest.cli import main
+
+main()

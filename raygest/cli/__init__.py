@@ -1,0 +1,31 @@
+"""Parse, call, print. Commands import what they need when they run, so that `--help` answers at once."""
+
+import signal
+import sys
+from collections.abc import Sequence
+
+import typer
+
+from raygest.cli import files, jobs
+from raygest.distributed import environment
+from raygest.errors import RaygestError
+
+app = typer.Typer(
+    help="Surgical gesture recognition from video, trained on Ray.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (files.check, jobs.louo, files.score):
+    app.command()(command)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    environment.prepare()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # `ray job stop` cleans up as Ctrl-C does.
+    try:
+        app(arguments, prog_name="raygest")
+    except RaygestError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(error.exit_status)

@@ -1,0 +1,1 @@
+"""Everything that touches Ray: the cluster, Data streams, and Train under Tune."""

@@ -1,0 +1,51 @@
+"""Joins the user's Ray cluster, or starts a private one for the length of a job."""
+
+import os
+import site
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from unittest.mock import patch
+
+import ray
+
+from raygest.distributed import environment
+from raygest.errors import InputError
+
+PASSED_ON = ("RAYGEST_CHECKPOINT_SECONDS",)  # No secrets: a runtime environment is shown in Ray's logs.
+
+
+@contextmanager
+def connected() -> Iterator[None]:
+    if ray.is_initialized():
+        yield
+        return
+    variables = environment.WORKERS | {name: os.environ[name] for name in PASSED_ON if name in os.environ}
+    with tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True) as scratch:
+        try:
+            if environment.has_cluster():
+                _join(variables)
+            else:
+                _start(variables, scratch)
+            yield
+        finally:
+            ray.shutdown()
+
+
+def _join(variables: dict[str, str]) -> None:
+    address = os.environ["RAY_ADDRESS"]
+    if "://" in address:
+        raise InputError(f"RAY_ADDRESS={address}: a job must run on the cluster; use `ray job submit jobs/louo.py`")
+    try:
+        ray.init(runtime_env={"env_vars": variables})
+    except ConnectionError as error:
+        raise InputError(f"RAY_ADDRESS={address}: no Ray cluster answers there ({error})") from None
+
+
+def _start(variables: dict[str, str], scratch: str) -> None:
+    # Ray's head probes the clouds' metadata addresses unless this file is in its home. Workers get the real home.
+    Path(scratch, "ray_bootstrap_config.yaml").write_text("{}")
+    runtime_env = {"env_vars": variables | {"HOME": str(Path.home())}}
+    with patch.dict(os.environ, HOME=scratch, RAY_TMPDIR=scratch, PYTHONUSERBASE=site.getuserbase()):
+        ray.init("local", runtime_env=runtime_env)

@@ -1,0 +1,37 @@
+"""Settings that Ray reads when it is imported. This module does not import it."""
+
+import os
+import secrets
+
+QUIET = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "disabled:",
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_MODEL_CATALOG_URI": "",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+}
+TUNE = {
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",  # The run folder and MLflow are the record.
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",  # Ctrl-C ends the job at once; the same command resumes it.
+    "RAY_COLOR_PREFIX": "0",
+}
+WORKERS = {
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.25",
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # A process for each trial, of no use beside timed checkpoints.
+    "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "300",
+    "THP_MEM_ALLOC_ENABLE": "1",  # Huge pages for torch's large CPU tensors.
+}
+
+
+def has_cluster() -> bool:
+    """Whether there is a Ray to join. A job started by `ray job submit` always has one."""
+    return os.environ.get("RAY_ADDRESS", "local") not in ("", "local")
+
+
+def prepare() -> None:
+    """Switches telemetry off. A Ray that we start will listen on loopback only, and demand a token."""
+    for name, value in (QUIET | TUNE | WORKERS).items():
+        os.environ.setdefault(name, value)
+    if not has_cluster():
+        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+        os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(32))

@@ -1,0 +1,100 @@
+"""Ray Data pipelines: videos into the frame store, and blocks of pixels from it to a worker."""
+
+import logging
+import pickle
+import time
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache, partial
+from typing import Any, TypeVar
+
+import numpy as np
+import pyarrow as pa
+import ray
+import ray.data
+from ray.data._internal.execution.execution_callback import ExecutionCallback
+
+from raygest.data.blocks import BLOCK_BYTES, Block, Blocks
+from raygest.distributed.nodes import this_node
+from raygest.errors import RaygestError
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+def map_unordered(function: Callable[[T], R], items: Sequence[T]) -> Iterator[tuple[T, R | RaygestError]]:
+    """Each item with its result, or with the error that it caused, as soon as any CPU has got to it."""
+    if not items:
+        return
+    data_context().execution_options.preserve_order = False
+    results = _numbers(len(items)).map_batches(
+        partial(_apply, function, ray.put(items)),
+        batch_size=None,
+        num_cpus=min(1, ray.cluster_resources().get("CPU", 0)),
+    )
+    for row in results.iter_rows():
+        yield items[row["number"]], pickle.loads(row["result"])
+
+
+def feed(blocks: Blocks, tasks: int) -> Iterator[Block]:
+    """Blocks in order, gathered by parallel tasks on this node, so that they arrive through shared memory.
+
+    Each worker runs its own pipeline. Splitting one between workers would drop the rows that do not divide
+    evenly, and could not start at the step that a restarted worker finds in its checkpoint.
+    """
+    if not len(blocks):
+        return
+    options = data_context().execution_options
+    options.preserve_order = True
+    options.resource_limits = ray.data.ExecutionResources.for_limits(object_store_memory=2 * (tasks + 1) * BLOCK_BYTES)
+    stream = _numbers(len(blocks)).map_batches(
+        partial(_gather, ray.put(blocks)),
+        batch_size=None,
+        num_cpus=0,
+        label_selector=this_node(),
+        compute=ray.data.TaskPoolStrategy(size=tasks),
+    )
+    yield from stream.iter_batches(batch_size=None, prefetch_batches=0)
+
+
+def data_context() -> ray.data.DataContext:
+    context = ray.data.DataContext.get_current()
+    context.enable_progress_bars = False
+    context.print_on_execution_start = False
+    context.custom_execution_callback_classes = [_RestWhenAhead]
+    logging.getLogger("ray.data").setLevel(logging.WARNING)
+    return context
+
+
+class _RestWhenAhead(ExecutionCallback):
+    """With its buffer full and no task to wait for, Ray Data's scheduler spins, taking a core and the GIL."""
+
+    seconds = 0.0
+
+    def on_execution_step(self, executor: Any) -> None:
+        is_busy = any(operator.num_active_tasks() for operator in executor._topology)
+        self.seconds = 0 if is_busy else min(0.1, 0.002 + 1.5 * self.seconds)
+        time.sleep(self.seconds)
+
+
+def _numbers(count: int) -> ray.data.Dataset:
+    """A block for each number. Unlike `ray.data.range`, it needs no task that could wait for a CPU."""
+    return ray.data.from_blocks([pa.table({"number": [number]}) for number in range(count)])
+
+
+def _gather(blocks: ray.ObjectRef, batch: Block) -> Iterator[Block]:
+    for number in batch["number"].tolist():
+        yield _fetched(blocks)[number]
+
+
+def _apply(function: Callable[[Any], Any], items: ray.ObjectRef, batch: Block) -> Iterator[Block]:
+    for number in batch["number"].tolist():
+        try:
+            result = function(_fetched(items)[number])
+        except RaygestError as error:
+            result = error
+        yield {"number": np.array([number]), "result": np.array([pickle.dumps(result)], dtype=object)}
+
+
+@lru_cache(maxsize=4)
+def _fetched(reference: ray.ObjectRef) -> Any:
+    return ray.get(reference)

@@ -1,0 +1,107 @@
+"""One fold as a Ray Train run of data-parallel workers."""
+
+import os
+import socket
+import uuid
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import psutil
+import ray
+import ray.train
+import torch
+import torch.distributed as dist
+from ray.train.backend import Backend
+from ray.train.collective import broadcast_from_rank_zero
+from ray.train.torch import TorchConfig, TorchTrainer, get_device
+from ray.util.queue import Queue
+
+from raygest import storage
+from raygest.distributed.placement import Placement
+from raygest.distributed.streams import feed
+from raygest.engine.fold import FoldJob, Status, finished_fold, run_fold
+from raygest.engine.hardware import Hardware
+from raygest.engine.team import Team
+from raygest.engine.train import Worker
+from raygest.errors import RaygestError
+
+ATTEMPTS = 4
+
+
+def fit_fold(job: FoldJob, placement: Placement, statuses: Queue | None = None) -> None:
+    """Runs a fold unless it is finished. After a crash it goes on from its checkpoint, a few times at most."""
+    scratch = storage.join(job.folder, "ray")
+    filesystem, path = storage.arrow_filesystem(scratch)
+    for attempt in range(1, ATTEMPTS + 1):
+        if finished_fold(job.folder):
+            break
+        trainer = TorchTrainer(
+            _work,
+            train_loop_config={"job": ray.put(job), "placement": placement, "statuses": statuses},
+            torch_config=_OwnRendezvous(),
+            scaling_config=ray.train.ScalingConfig(
+                num_workers=placement.workers,
+                use_gpu=placement.gpus > 0,
+                resources_per_worker={"CPU": placement.cpus, "GPU": placement.gpus},
+            ),
+            run_config=ray.train.RunConfig(name=uuid.uuid4().hex, storage_path=path, storage_filesystem=filesystem),
+        )
+        try:
+            trainer.fit()
+        except ray.train.TrainingFailedError as error:
+            causes = list(getattr(error, "worker_failures", {}).values()) or [error]
+            if final := next((cause for cause in causes if isinstance(cause, RaygestError)), None):
+                raise final from None
+            if attempt == ATTEMPTS:
+                reason = str(causes[0]).strip().splitlines()[-1]
+                raise RaygestError(f"fold {job.name} failed {ATTEMPTS} times, the last with: {reason}") from error
+    storage.remove(scratch)
+
+
+def _work(config: dict[str, Any]) -> None:
+    job: FoldJob = ray.get(config["job"])
+    placement: Placement = config["placement"]
+    torch.set_num_threads(placement.cpus)
+    if placement.workers > 1:
+        _meet(placement.backend)
+    team = Team.current()
+    tasks = max(1, placement.cpus - 1 if placement.gpus else placement.cpus // 8)
+    worker = Worker(Hardware.best(get_device(), job.recipe.precision), team, partial(feed, tasks=tasks))
+
+    def notify(status: Status) -> None:
+        if team.leads and config["statuses"] is not None:
+            config["statuses"].put_nowait(status)
+
+    try:
+        run_fold(job, worker, notify)
+    except torch.OutOfMemoryError:
+        raise RaygestError(
+            f"{worker.hardware}: too little memory for batch_size={job.recipe.batch_size} at "
+            f"size={job.recipe.size}; lower one of them, or split the batch over more GPUs with --workers"
+        ) from None
+
+
+def _meet(backend: str) -> None:
+    """Forms the process group on the address that Ray uses. torch's own rendezvous listens on all of them."""
+    context, address = ray.train.get_context(), ray.util.get_node_ip_address()
+    rank, size = context.get_world_rank(), context.get_world_size()
+    for interface, addresses in psutil.net_if_addrs().items():
+        if any(entry.address == address for entry in addresses):
+            os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
+            os.environ.setdefault("NCCL_SOCKET_IFNAME", interface)
+    listener = socket.create_server((address, 0)) if rank == 0 else None
+    host, port = broadcast_from_rank_zero(listener and listener.getsockname())
+    store = dist.TCPStore(host, port, size, rank == 0, master_listen_fd=listener.detach() if listener else None)
+    dist.init_process_group(backend, store=store, rank=rank, world_size=size)
+
+
+class _NoProcessGroup(Backend):
+    share_cuda_visible_devices = True
+
+
+@dataclass
+class _OwnRendezvous(TorchConfig):
+    @property
+    def backend_cls(self) -> type[Backend]:
+        return _NoProcessGroup

@@ -1,0 +1,1 @@
+"""Everything that touches MLflow: runs and the registry."""

@@ -1,0 +1,73 @@
+"""Writes a job's MLflow record from a thread of its own, so that a slow or absent server never holds up training."""
+
+import logging
+import threading
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Self
+
+from raygest.errors import RaygestError
+from raygest.tracking.runs import Run, connect, shown_uri
+
+logger = logging.getLogger(__name__)
+
+
+class Recorder:
+    def __init__(self, key: str, name: str, params: Mapping[str, Any], tags: Mapping[str, str]) -> None:
+        self._open = lambda: Run(connect(), key, name, params, tags)
+        self._runs: dict[str, Run] = {}
+        self._thread = ThreadPoolExecutor(1)
+        self._waiting: dict[str, Callable[[], None]] = {}
+        self._lock = threading.Lock()
+        self.soon("", self.parent)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        """Marks the runs that an error or Ctrl-C leaves open."""
+        self._thread.shutdown(cancel_futures=True)
+        try:
+            for run in self._runs.values() if kind else ():
+                run.end("KILLED" if kind is KeyboardInterrupt else "FAILED")
+        except Exception:
+            logger.exception("MLflow failed")
+
+    def parent(self) -> Run:
+        if "" not in self._runs:
+            self._runs[""] = self._open()
+        return self._runs[""]
+
+    def child(self, name: str, params: Mapping[str, Any]) -> Run:
+        if name not in self._runs:
+            self._runs[name] = self.parent().child(name, params)
+        return self._runs[name]
+
+    def soon(self, topic: str, write: Callable[[], Any]) -> None:
+        """Writes when there is time. A later write on the same topic replaces this one, and a failure is let go."""
+        with self._lock:
+            if topic not in self._waiting:
+                self._thread.submit(self._attempt, topic)
+            self._waiting[topic] = write
+
+    def finish(self, write: Callable[[], None]) -> None:
+        """The last write, which must make the record whole."""
+        self._thread.shutdown(cancel_futures=True)
+        try:
+            write()
+        except RaygestError:
+            raise
+        except Exception as error:
+            logger.exception("MLflow failed")
+            raise RaygestError(
+                f"{shown_uri()}: the MLflow record is incomplete ({type(error).__name__}). "
+                "The results are safe; repeat the command to complete it"
+            ) from None
+
+    def _attempt(self, topic: str) -> None:
+        with self._lock:
+            write = self._waiting.pop(topic)
+        try:
+            write()
+        except Exception as error:
+            logger.warning("MLflow failed, and will be tried again: %s", type(error).__name__)

@@ -1,0 +1,76 @@
+"""The run folder is a job's record. It belongs to one set of settings, and to one job at a time."""
+
+import hashlib
+import json
+import platform
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import PurePath
+from typing import Any
+
+from raygest import storage
+from raygest.errors import InputError
+
+FORMAT = 1
+IDENTITY = "run.json"
+RESULTS = "results.json"
+PREDICTIONS = "predictions.parquet"
+PACKAGES = ("raygest", "torch", "ray", "mlflow", "av", "numpy", "pyarrow")
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    location: str
+    key: str  # Ties the folder to its MLflow runs.
+    settings: dict[str, Any]
+
+    @property
+    def name(self) -> str:
+        return PurePath(self.location).name
+
+    def path(self, *parts: str) -> str:
+        return storage.join(self.location, *parts)
+
+    def results(self) -> dict[str, Any] | None:
+        return read_results(self.location) if storage.is_file(self.path(RESULTS)) else None
+
+    def write_results(self, results: Mapping[str, Any]) -> dict[str, Any]:
+        versions = {"python": platform.python_version()} | {name: version(name) for name in PACKAGES}
+        storage.write_json(
+            self.path(RESULTS), {"format": FORMAT, **results, "settings": self.settings, "versions": versions}
+        )
+        return read_results(self.location)
+
+
+def read_results(folder: str) -> dict[str, Any]:
+    return storage.read_json(storage.join(folder, RESULTS), FORMAT, ("summary", "folds", "settings"))
+
+
+@contextmanager
+def claim(out: str | None, title: str, settings: Mapping[str, Any]) -> Iterator[RunFolder]:
+    """The folder for these settings: new, or as an earlier attempt with the same settings left it."""
+    text = json.dumps(settings, sort_keys=True)
+    default_name = f"{storage.safe_name(title)}-{hashlib.sha256(text.encode()).hexdigest()[:10]}"
+    location = storage.absolute(out) if out else storage.join(storage.home(), "runs", default_name)
+    identity, wanted = storage.join(location, IDENTITY), json.loads(json.dumps(settings))
+    if not storage.is_file(identity):
+        if any(not name.startswith(".") for name in storage.list_files(location)):
+            raise InputError(f"{location}: the folder holds other files; give --out a new or empty one")
+        storage.write_json(identity, {"format": FORMAT, "key": uuid.uuid4().hex, "settings": wanted})
+    earlier = storage.read_json(identity, FORMAT, ("key", "settings"))
+    if differences := list(_differences(earlier["settings"], wanted)):
+        raise InputError(
+            f"{location}: holds a run with other settings ({'; '.join(differences[:3])}); give --out another folder"
+        )
+    yield RunFolder(location, earlier["key"], wanted)
+
+
+def _differences(earlier: Any, now: Any, path: str = "") -> Iterator[str]:
+    if isinstance(earlier, dict) and isinstance(now, dict):
+        for key in earlier | now:
+            yield from _differences(earlier.get(key), now.get(key), f"{path}.{key}".lstrip("."))
+    elif earlier != now:
+        yield f"{path} differs" if len(f"{earlier}{now}") > 60 else f"{path} was {earlier}, not {now}"
