@@ -74,6 +74,8 @@ class Recipe(BaseModel):
     """With the fold and the repeat, it decides every random choice."""
     precision: Literal["auto", "fp32"] = "auto"
     """`auto` uses 16-bit arithmetic where the device has it."""
+    kernels: Literal["torch", "triton"] = "torch"
+    """`triton` trains on a GPU with raygest's own kernels for the stem, which have not yet run on one."""
 
     modes: tuple[Mode, ...] = Field(("snippet", "window"), min_length=1)
     """The ways of turning the network's output into labels that are scored."""

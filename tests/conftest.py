@@ -1,4 +1,5 @@
 import os
+import shutil
 import uuid
 from pathlib import Path
 
@@ -13,6 +14,8 @@ for name in [name for name in os.environ if name.startswith(("AWS_", "MLFLOW_"))
 for name in ("RAY_ADDRESS", "RAYGEST_DATA", "RAYGEST_RECIPE"):
     os.environ.pop(name, None)
 os.environ.update(environment.QUIET, AWS_EC2_METADATA_DISABLED="true", HF_HUB_OFFLINE="1")
+if not shutil.which("nvidia-smi"):
+    os.environ["TRITON_INTERPRET"] = "1"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")

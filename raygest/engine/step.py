@@ -1,6 +1,7 @@
 """One training step: augment, forward, backward, exchange gradients, update."""
 
 import math
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -50,6 +51,10 @@ class Step:
             parameter.data = parameter.data.contiguous(memory_format=layout)
         if hardware.folded_stem and isinstance(network, ResNet3D):
             network.stem = folded_stem
+            if recipe.kernels == "triton":
+                from raygest.models.kernels import fused_norm_and_pool
+
+                network.stem = partial(folded_stem, finish=fused_norm_and_pool)
         if team.size > 1:
             share_statistics(network)
         self._scaler = torch.amp.GradScaler(hardware.device.type, enabled=hardware.dtype == torch.float16)

@@ -4,6 +4,8 @@ cuDNN spends over half of a stock training step on that one convolution. With 8 
 into 96 channels it is an ordinary 4x4 convolution in two dimensions, with the same weights and results.
 """
 
+from collections.abc import Callable
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -19,15 +21,21 @@ def plain_stem(x: Tensor, weight: Tensor, norm: BatchNorm) -> Tensor:
     return pool(pictures).unflatten(0, (batch, frames)).transpose(1, 2)
 
 
-def folded_stem(x: Tensor, weight: Tensor, norm: BatchNorm) -> Tensor:
+def norm_and_pool(y: Tensor, norm: BatchNorm) -> Tensor:
+    """[N, H, W, C] to [N, H/2, W/2, C], where C holds the norm's channels for several frames in a row."""
+    y = norm(y.reshape(-1, len(norm.weight))).view(y.shape)
+    return pool(y.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+
+
+def folded_stem(
+    x: Tensor, weight: Tensor, norm: BatchNorm, finish: Callable[[Tensor, BatchNorm], Tensor] = norm_and_pool
+) -> Tensor:
     """The same as `plain_stem`. Each group of 8 frames gives two neighbouring output frames."""
     batch, channels = len(x), len(weight)
     groups = F.pad(x.permute(0, 2, 3, 4, 1), (0, 0, 0, 0, 0, 0, 3, 3)).unfold(1, 8, 2)
     earlier_and_later = torch.cat([F.pad(weight, (0, 0, 0, 0, shift, 1 - shift)) for shift in (0, 1)])
     y = F.conv2d(fold_pixels(groups.flatten(0, 1).flatten(-2)), fold_kernels(earlier_and_later.flatten(1, 2)))
-    y = y.permute(0, 2, 3, 1)
-    y = pool(norm(y.reshape(-1, channels)).view(y.shape).permute(0, 3, 1, 2))
-    y = y.permute(0, 2, 3, 1).unflatten(0, (batch, -1)).unflatten(-1, (2, channels))
+    y = finish(y.permute(0, 2, 3, 1), norm).unflatten(0, (batch, -1)).unflatten(-1, (2, channels))
     return y.permute(0, 1, 4, 2, 3, 5).flatten(1, 2).permute(0, 4, 1, 2, 3)
 
 
