@@ -17,6 +17,8 @@ from raygest.data.blocks import BLOCK_BYTES, Block, Blocks
 from raygest.distributed.nodes import this_node
 from raygest.errors import RaygestError
 
+SCHEDULER_ROUND_SECONDS = 0.05
+
 T = TypeVar("T")
 R = TypeVar("R")
 
@@ -60,20 +62,19 @@ def data_context() -> ray.data.DataContext:
     context = ray.data.DataContext.get_current()
     context.enable_progress_bars = False
     context.print_on_execution_start = False
-    context.custom_execution_callback_classes = [_RestWhenAhead]
+    context.custom_execution_callback_classes = [_Paced]
     logging.getLogger("ray.data").setLevel(logging.WARNING)
     return context
 
 
-class _RestWhenAhead(ExecutionCallback):
-    """With its buffer full and no task to wait for, Ray Data's scheduler spins, taking a core and the GIL."""
+class _Paced(ExecutionCallback):
+    """While it is ahead of its consumer, Ray Data's scheduler spins, which halves the speed of a CPU worker."""
 
-    seconds = 0.0
+    next_round = 0.0
 
     def on_execution_step(self, executor: Any) -> None:
-        is_busy = any(operator.num_active_tasks() for operator in executor._topology)
-        self.seconds = 0 if is_busy else min(0.1, 0.002 + 1.5 * self.seconds)
-        time.sleep(self.seconds)
+        time.sleep(max(0, self.next_round - time.monotonic()))
+        self.next_round = time.monotonic() + SCHEDULER_ROUND_SECONDS
 
 
 def _numbers(count: int) -> ray.data.Dataset:
