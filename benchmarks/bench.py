@@ -16,7 +16,7 @@ from raygest.data.dataset import Dataset, read_dataset
 from raygest.data.folds import user_folds
 from raygest.data.store import ensure_clip
 from raygest.data.video import centre
-from raygest.engine.fold import FoldJob
+from raygest.engine.job import FoldJob
 from raygest.engine.hardware import Hardware
 
 

@@ -16,7 +16,13 @@ from raygest.errors import InputError
 SNIPPET_FRAMES = 16
 SHIPPED = Path(__file__).parent / "recipes"
 
-Mode = Literal["snippet", "window"]
+# The frames that each network sees, in steps of 1 / snippet_fps from the one that it answers for.
+OFFSETS = {"3d": range(1 - SNIPPET_FRAMES, 1), "2d": range(1), "scnn": range(-2, 3)}
+
+Mode = Literal[
+    "snippet", "window", "snippet_5fps", "window_5fps", "causal", "lag", "offline",
+    "st_cnn", "tcn_causal", "tcn_10", "tcn_75", "tcn_rl", "lstm", "lstm_lag", "ms_tcn", "ms_tcn_offline",
+]  # fmt: skip
 
 
 class Recipe(BaseModel):
@@ -37,6 +43,8 @@ class Recipe(BaseModel):
     snippet_fps: float = Field(5, gt=0)
     """Frame rate within a snippet."""
 
+    network: Literal["3d", "2d", "scnn"] = "3d"
+    """The frame model: the dense 3D ResNet-18, the 2D ResNet-18, or Lea's S-CNN."""
     width: int = Field(64, ge=4, le=256)
     """Channels in the 3D network's first layer. Pretrained weights need 64."""
     shortcut: Literal["auto", "A", "B"] = "auto"
@@ -45,6 +53,8 @@ class Recipe(BaseModel):
     """`imagenet`, `random`, or the path or URI of a weights file."""
     inflation: Literal["mean", "centre"] = "centre"
     """How a 2D kernel becomes 3D: spread evenly over time, or placed in the middle frame."""
+    bootstrap: bool = False
+    """First train the 2D network on the same fold, and start the 3D one from that."""
 
     epochs: int = Field(35, ge=1, le=100_000)
     """Length of training. The last epoch is the one that is scored."""
@@ -77,18 +87,44 @@ class Recipe(BaseModel):
     kernels: Literal["torch", "triton"] = "torch"
     """`triton` trains on a GPU with raygest's own kernels for the stem, which have not yet run on one."""
 
-    modes: tuple[Mode, ...] = Field(("snippet", "window"), min_length=1)
+    modes: tuple[Mode, ...] = Field(("snippet", "window", "causal", "lag", "offline"), min_length=1)
     """The ways of turning the network's output into labels that are scored."""
+    temporal_effort: float = Field(1, gt=0, le=100)
+    """Scales the training length of every temporal model that the modes need."""
 
     @model_validator(mode="after")
-    def _check_rates(self) -> Self:
+    def _check_combinations(self) -> Self:
         for high, low in (("store_fps", "fps"), ("fps", "snippet_fps")):
             ratio = getattr(self, high) / getattr(self, low)
             if not math.isclose(ratio, round(ratio)):
                 raise ValueError(
                     f"{high} ({getattr(self, high):g}) must be a multiple of {low} ({getattr(self, low):g})"
                 )
+        if any(mode.endswith("_5fps") for mode in self.modes) and (self.fps % 5 or 5 % self.snippet_fps):
+            raise ValueError("the 5 fps modes need fps to be a multiple of 5, and 5 a multiple of snippet_fps")
+        if len(set(self.modes)) < len(self.modes):
+            raise ValueError("modes names a mode twice")
+        if self.bootstrap and (self.network, self.width, self.shortcut == "A") != ("3d", 64, False):
+            raise ValueError("bootstrap needs network=3d, width=64 and shortcuts of type B")
         return self
+
+    def stages(self) -> list["Recipe"]:
+        """The frame models that a fold trains, each starting from the one before."""
+        return [self.updated({"network": "2d", "bootstrap": False})] * self.bootstrap + [self]
+
+    @property
+    def offsets(self) -> range:
+        return OFFSETS[self.network]
+
+    @property
+    def labelled_offsets(self) -> range:
+        """The frames that the network gives scores for."""
+        return self.offsets if self.network == "3d" else range(1)
+
+    @property
+    def frames_ahead(self) -> int:
+        """Predictions from the frame that the network answers for to the last that it sees."""
+        return self.offsets[-1] * self.snippet_stride
 
     @property
     def stored_side(self) -> int:

@@ -10,7 +10,7 @@ from typing import Protocol
 
 import numpy as np
 
-from raygest.config import SNIPPET_FRAMES, Recipe
+from raygest.config import Recipe
 from raygest.data.plan import LabelledClip, Plan, plan_epoch
 from raygest.data.store import Clip
 from raygest.data.video import centre
@@ -62,12 +62,12 @@ class TrainingBlocks:
     def __getitem__(self, index: int) -> Block:
         starts, side = self._starts(), self.recipe.stored_side
         steps = range(starts[index], min(starts[index] + starts.step, starts.stop))
-        pixels = np.empty((len(steps), len(self.rows), SNIPPET_FRAMES, side, side, 3), np.uint8)
+        pixels = np.empty((len(steps), len(self.rows), len(self.recipe.offsets), side, side, 3), np.uint8)
         details = [self._gather(step, into) for step, into in zip(steps, pixels, strict=True)]
         return {"pixels": pixels, **{key: np.stack([d[key] for d in details]) for key in details[0]}}
 
     def _starts(self) -> range:
-        step_bytes = len(self.rows) * SNIPPET_FRAMES * self.recipe.stored_side**2 * 3
+        step_bytes = len(self.rows) * len(self.recipe.offsets) * self.recipe.stored_side**2 * 3
         return range(self.first_step, self.recipe.steps, max(1, BLOCK_BYTES // step_bytes))
 
     def _gather(self, step: int, pixels: np.ndarray) -> Block:
@@ -83,7 +83,7 @@ class TrainingBlocks:
                 frame[...] = picture[top : top + side, left : left + side]
             classes.append(video.classes[plan.positions[row]])
         return {
-            "classes": np.stack(classes),
+            "classes": np.stack(classes)[:, list(map(self.recipe.offsets.index, self.recipe.labelled_offsets))],
             "affine": plan.affine[rows],
             "colour": plan.colour[rows],
             "blend": plan.blend[rows],

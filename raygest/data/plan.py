@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from raygest.config import SNIPPET_FRAMES, Recipe
+from raygest.config import Recipe
 from raygest.data.store import Clip
 
 IGNORED = -1  # The class of an unlabelled frame.
@@ -29,7 +29,7 @@ class Plan:
     """Each field has a row for each snippet."""
 
     video: np.ndarray
-    positions: np.ndarray  # [16] stored frames, oldest first.
+    positions: np.ndarray  # Stored frames, oldest first.
     corner: np.ndarray  # Left and top of the square that holds the crop, in stored pixels.
     affine: np.ndarray  # [2, 3] from the output to that square, both spanning -1 to 1.
     colour: np.ndarray  # [2, 3] gain and offset of each normalised channel.
@@ -43,9 +43,10 @@ def plan_epoch(videos: Sequence[LabelledClip], recipe: Recipe, seed: int, epoch:
     def jitter(spread: float, columns: int = 1) -> np.ndarray:
         return recipe.jitter * spread * random.uniform(-1, 1, (count, columns))
 
-    video, newest = _balanced_draw(videos, count, recipe.balance, random)
+    video, anchor = _balanced_draw(videos, count, recipe.balance, random)
     gap = recipe.store_fps / recipe.snippet_fps * np.exp(jitter(0.4))
-    positions = np.maximum(newest[:, None] - np.rint(np.arange(SNIPPET_FRAMES)[::-1] * gap).astype(int), 0)
+    last = np.array([len(v.classes) - 1 for v in videos])[video]
+    positions = np.clip(anchor[:, None] + np.rint(recipe.offsets * gap).astype(int), 0, last[:, None])
 
     side = recipe.stored_side
     extent = np.array([v.clip.shape[1::-1] for v in videos])[video]
@@ -65,18 +66,21 @@ def plan_epoch(videos: Sequence[LabelledClip], recipe: Recipe, seed: int, epoch:
 def _balanced_draw(
     videos: Sequence[LabelledClip], count: int, balance: float, random: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Videos and newest frames. A class gets its quota; a draw picks a video that has it, then a frame."""
+    """Videos, and the frames that snippets answer for.
+
+    A class gets its quota; a draw picks a video that has it, then a frame.
+    """
     width = max(v.classes.max() for v in videos) + 1
     frames = np.array([np.bincount(v.classes[v.classes != IGNORED], minlength=width) for v in videos])
     present = np.flatnonzero(frames.any(axis=0))
     shares = np.cumsum(frames.sum(axis=0)[present] ** (1.0 - balance))
     evenly_spaced = (np.arange(count) + random.random()) / count * shares[-1]
     classes = random.permutation(present[np.searchsorted(shares, evenly_spaced)])
-    video, newest = np.empty((2, count), int)
+    video, anchor = np.empty((2, count), int)
     for label in present:
         rows = np.flatnonzero(classes == label)
         video[rows] = random.choice(np.flatnonzero(frames[:, label]), len(rows))
         for index in np.unique(video[rows]):
             here = rows[video[rows] == index]
-            newest[here] = random.choice(np.flatnonzero(videos[index].classes == label), len(here))
-    return video, newest
+            anchor[here] = random.choice(np.flatnonzero(videos[index].classes == label), len(here))
+    return video, anchor

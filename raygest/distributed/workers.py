@@ -20,7 +20,8 @@ from ray.util.queue import Queue
 from raygest import storage
 from raygest.distributed.placement import Placement
 from raygest.distributed.streams import feed
-from raygest.engine.fold import FoldJob, Status, finished_fold, run_fold
+from raygest.engine.job import FoldJob
+from raygest.engine.fold import Status, finished_fold, run_fold
 from raygest.engine.hardware import Hardware
 from raygest.engine.team import Team
 from raygest.engine.train import Worker

@@ -1,149 +1,72 @@
-"""One fold on one worker of a team: train, save the model, and predict the held-out videos.
+"""One fold on one worker of a team: a frame model, then its temporal models, then the held-out predictions."""
 
-A job holds no label of a held-out video, so none can shape its model.
-"""
-
-import hashlib
 import itertools
-import json
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import torch
+from torch import nn
 
 from raygest import storage
 from raygest.config import Recipe
 from raygest.data.blocks import PredictionBlocks
-from raygest.data.dataset import gestures_of
-from raygest.data.folds import Fold
-from raygest.data.plan import IGNORED, LabelledClip
 from raygest.data.store import Clip
 from raygest.engine.checkpoints import Checkpoints
+from raygest.engine.grammar import Grammar
+from raygest.engine.job import FoldJob
 from raygest.engine.model import Model
+from raygest.engine.modes import Labeller, temporal_models
 from raygest.engine.predictor import Outputs, Predictor
+from raygest.engine.temporal import fit_temporal
 from raygest.engine.tensorfile import read_tensors, write_tensors
 from raygest.engine.train import Curve, Worker, train
-from raygest.models.weights import new_network
+from raygest.engine.walker import hidden_features
+from raygest.models.weights import backbone_of, new_network
 
 FORMAT = 1
-PREDICTION_COST = 0.27  # Of one frame, in training snippets. It only weighs the progress bar.
-
-
-@dataclass(frozen=True, eq=False)
-class FoldJob:
-    name: str
-    repeat: int
-    recipe: Recipe
-    gestures: list[str]
-    train: list[LabelledClip]
-    trained_on: list[str]
-    test: dict[str, Clip]
-    backbone: str | None  # A file of initial weights that every node can read.
-    folder: str
-
-    @classmethod
-    def of(
-        cls,
-        fold: Fold,
-        repeat: int,
-        recipe: Recipe,
-        clips: Mapping[str, Clip],
-        backbone: str | None,
-        folder: str,
-    ) -> "FoldJob":
-        """`clips` are keyed by the hash of their video."""
-        gestures = gestures_of(fold.train)
-        classes = {gesture: number for number, gesture in enumerate(gestures)}
-        videos = []
-        for recording in fold.train:
-            clip = clips[recording.sha256]
-            labels = recording.labels_at(clip.frames, clip.seconds)
-            videos.append(LabelledClip(clip, np.array([classes.get(label, IGNORED) for label in labels], np.int16)))
-        test = {recording.name: clips[recording.sha256] for recording in fold.test}
-        return cls(
-            fold.name,
-            repeat,
-            recipe,
-            gestures,
-            videos,
-            [r.sha256 for r in fold.train],
-            test,
-            backbone,
-            folder,
-        )
-
-    @property
-    def seed(self) -> int:
-        digest = hashlib.sha256(json.dumps([self.recipe.seed, self.name, self.repeat]).encode()).digest()
-        return int.from_bytes(digest[:4])
-
-    @property
-    def work(self) -> float:
-        """In training snippets."""
-        frames = sum(len(clip.frames) for clip in self.test.values()) / self.recipe.store_stride
-        return self.recipe.steps * self.recipe.batch_size + PREDICTION_COST * frames
+REPORT_SECONDS = 0.5
 
 
 @dataclass
 class Status:
     folder: str
-    hardware: str
-    work: float = 0
+    shares: dict[str, float] = field(default_factory=dict)  # How much of each stage is done.
     curves: dict[str, Curve] = field(default_factory=dict)
+    snippets_per_second: float | None = None
     finished: bool = False
 
 
 def run_fold(job: FoldJob, worker: Worker, notify: Callable[[Status], None] = lambda status: None) -> None:
-    """Leaves `model/`, `predictions.parquet` and, last of all, `fold.json` in the job's folder."""
-    started, recipe, team = time.time(), job.recipe, worker.team
-    status = Status(job.folder, str(worker.hardware))
-    checkpoints = storage.join(job.folder, "checkpoints")
+    """Leaves `model/`, the predictions and, last of all, `fold.json` in the job's folder."""
+    started, status, reported_at = time.time(), Status(job.folder), 0.0
 
-    def trained(steps: int, curve: Curve) -> None:
-        status.work, status.curves["loss"] = steps * recipe.batch_size, curve
-        notify(status)
+    def report(stage: str, share: float) -> None:
+        nonlocal reported_at
+        status.shares[stage] = share
+        if time.monotonic() - reported_at >= REPORT_SECONDS:
+            notify(status)
+            reported_at = time.monotonic()
 
-    def predicted(frames: int) -> None:
-        status.work += PREDICTION_COST * frames * team.size
-        notify(status)
-
-    torch.manual_seed(job.seed)
-    network = new_network(recipe, len(job.gestures), read_tensors(job.backbone) if job.backbone else None)
-    with Checkpoints(checkpoints) as saved:
-        status.curves["loss"] = train(network, job.train, recipe, job.seed, saved, worker, trained)
-    model = Model(recipe, job.gestures, network, job.trained_on)
-    outputs = predict_clips(
-        Predictor(network, recipe, worker.hardware), list(job.test.values()), recipe, worker, predicted
-    )
-    if not team.leads:
+    network = _fit_frame_model(job, worker, status, notify)
+    predictor = Predictor(network, job.recipe, worker.hardware)
+    outputs = predict_clips(predictor, job.predicted_clips, job.recipe, worker, partial(report, "prediction"))
+    if not worker.team.leads:
         return
-
+    labeller = _fit_labeller(job, outputs[len(job.test) :], worker, status, report)
+    model = Model(job.recipe, job.gestures, network, labeller, job.trained_on)
     model.save(storage.join(job.folder, "model"))
     if job.test:
-        tables = []
-        for (name, clip), output in zip(job.test.items(), outputs, strict=True):
-            table = model.labels(output, clip.frames[:: recipe.store_stride], clip.seconds[:: recipe.store_stride])
-            tables.append(table.add_column(0, "video", pa.repeat(name, len(table))))
-        storage.write_table(storage.join(job.folder, "predictions.parquet"), pa.concat_tables(tables))
-        kept = {
-            f"{n}/{k}": torch.from_numpy(a)
-            for n, o in zip(job.test, outputs, strict=True)
-            for k, a in o._asdict().items()
-        }
-        write_tensors(storage.join(job.folder, "outputs.safetensors"), kept)
-    record = {
-        "format": FORMAT,
-        "hardware": status.hardware,
-        "seconds": time.time() - started,
-        "curves": status.curves,
-    }
-    storage.write_json(storage.join(job.folder, "fold.json"), record)
-    storage.remove(checkpoints)
-    status.work, status.finished = job.work, True
+        _write_predictions(job, model, outputs[: len(job.test)])
+    facts = {"hardware": str(worker.hardware), "seconds": time.time() - started}
+    facts |= {"snippets_per_second": status.snippets_per_second, "curves": status.curves}
+    storage.write_json(storage.join(job.folder, "fold.json"), {"format": FORMAT, **facts})
+    storage.remove(storage.join(job.folder, "checkpoints"))
+    status.shares, status.finished = dict.fromkeys(job.stage_costs(), 1), True
     notify(status)
 
 
@@ -154,14 +77,61 @@ def finished_fold(folder: str) -> dict[str, Any] | None:
 
 
 def predict_clips(
-    predictor: Predictor, clips: Sequence[Clip], recipe: Recipe, worker: Worker, report: Callable[[int], None]
+    predictor: Predictor, clips: Sequence[Clip], recipe: Recipe, worker: Worker, report: Callable[[float], None]
 ) -> list[Outputs]:
     """The outputs for every clip. Workers take whole clips in turn, so each frame is predicted once."""
     team = worker.team
-    blocks = worker.feed(PredictionBlocks(clips[team.rank :: team.size], recipe))
-    frames: Iterator[tuple[int, np.ndarray]] = (
-        row for block in blocks for row in zip(block["clip"], block["pixels"], strict=True)
-    )
-    mine = [predictor.whole((f for _, f in rows), report) for _, rows in itertools.groupby(frames, lambda row: row[0])]
-    shares = team.gather(mine)
+    mine = clips[team.rank :: team.size]
+    total = sum(len(clip.frames[:: recipe.store_stride]) for clip in mine)
+
+    def frames() -> Iterator[tuple[int, np.ndarray]]:
+        blocks = worker.feed(PredictionBlocks(mine, recipe))
+        for done, row in enumerate(row for block in blocks for row in zip(block["clip"], block["pixels"], strict=True)):
+            report(done / total)
+            yield row
+
+    videos = itertools.groupby(frames(), lambda row: row[0])
+    shares = team.gather([predictor.whole(pixels for _, pixels in rows) for _, rows in videos])
     return [shares[number % team.size][number // team.size] for number in range(len(clips))]
+
+
+def _fit_frame_model(job: FoldJob, worker: Worker, status: Status, notify: Callable[[Status], None]) -> nn.Module:
+    backbone = read_tensors(job.start.weights) if job.start else None
+    for stage in job.recipe.stages():
+        name = "loss" if stage.network == job.recipe.network else f"loss_{stage.network}"
+        torch.manual_seed(job.seed)
+        network = new_network(stage, len(job.gestures), backbone)
+        with Checkpoints(storage.join(job.folder, "checkpoints", stage.network)) as checkpoints:
+            for progress in train(network, job.train, stage, job.seed, checkpoints, worker):
+                status.shares[stage.network], status.curves[name], status.snippets_per_second = progress
+                notify(status)
+        backbone = backbone_of(network.state_dict())
+    return network
+
+
+def _fit_labeller(
+    job: FoldJob, outputs: Sequence[Outputs], worker: Worker, status: Status, report: Callable[[str, float], None]
+) -> Labeller:
+    recipe, count = job.recipe, len(job.gestures)
+    classes = [video.classes[:: recipe.store_stride] for video in job.train]
+    labeller = Labeller(Grammar.learn(classes, count))
+    for name in temporal_models(recipe):
+        videos = [(output.features, labels) for output, labels in zip(outputs, classes, strict=True)]
+        labeller.temporal[name], status.curves[f"loss_{name}"] = fit_temporal(
+            name, videos, count, recipe.temporal_effort, job.seed, worker.hardware.device, partial(report, name)
+        )
+        if name == "state_tcn":
+            from raygest.engine.trpo import fit_policy
+
+            walks = [(hidden_features(labeller.temporal[name], features), labels) for features, labels in videos]
+            labeller.policy = fit_policy(walks, labeller.grammar, recipe.temporal_effort, job.seed)
+    return labeller
+
+
+def _write_predictions(job: FoldJob, model: Model, outputs: Sequence[Outputs]) -> None:
+    tables, kept, every = [], {}, job.recipe.store_stride
+    for (name, clip), output in zip(job.test.items(), outputs, strict=True):
+        tables.append(model.labels(name, output, clip.frames[::every], clip.seconds[::every]))
+        kept |= {f"{name}/{key}": torch.from_numpy(array) for key, array in output._asdict().items()}
+    storage.write_table(storage.join(job.folder, "predictions.parquet"), pa.concat_tables(tables))
+    write_tensors(storage.join(job.folder, "outputs.safetensors"), kept)

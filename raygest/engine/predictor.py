@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from raygest.config import Recipe
+from raygest.config import SNIPPET_FRAMES, Recipe
 from raygest.engine.hardware import Graphed, Hardware
 from raygest.engine.pixels import normalise
-from raygest.models.sliding import SlidingResNet3D
+from raygest.models.sliding import sliding
 
 
 class Outputs(NamedTuple):
@@ -23,31 +23,30 @@ class Outputs(NamedTuple):
 
 class Predictor:
     def __init__(self, network: nn.Module, recipe: Recipe, hardware: Hardware, batch: int | None = None) -> None:
-        self._hardware = hardware
+        self._hardware, self._ahead = hardware, recipe.frames_ahead
         # A CPU is fastest while a batch's activations stay near the size of its cache.
-        self._batch = batch or max(1, min(128, (64 * 224**2 if hardware.is_gpu else 8 * 112**2) // recipe.size**2))
-        sliding = SlidingResNet3D(network, recipe.size, recipe.snippet_stride, hardware.folded_stem)
-        self._network = sliding.to(hardware.device, hardware.dtype)
+        pixels = (64 * 224**2 if hardware.is_gpu else 8 * 112**2) * SNIPPET_FRAMES // len(recipe.offsets)
+        self._batch = batch or max(1, min(128, pixels // recipe.size**2))
+        self._network = sliding(network, recipe, hardware.folded_stem).to(hardware.device, hardware.dtype)
         forward = hardware.compile(self._forward_of)
         self._forward: Callable[..., tuple[Tensor, Tensor]] = Graphed(forward) if hardware.graphed else forward
 
-    def whole(self, frames: Iterable[np.ndarray], report: Callable[[int], None] = lambda count: None) -> Outputs:
-        """`frames` are a video's centre crops at the recipe's rate. `report` is told of each batch."""
-        parts = []
-        for part in self.batches(frames):
-            parts.append(part)
-            report(len(part.features))
-        return Outputs(*map(np.concatenate, zip(*parts, strict=True)))
-
-    def batches(self, frames: Iterable[np.ndarray]) -> Iterator[Outputs]:
-        source = iter(frames)
+    def whole(self, frames: Iterable[np.ndarray], *, with_features: bool = True) -> Outputs:
+        """`frames` are a video's centre crops at the recipe's rate."""
+        source = _with_last_repeated(frames, self._ahead)
         groups = iter(lambda: list(itertools.islice(source, self._batch)), [])
-        for number, batch in enumerate(self._hardware.upload({"pixels": np.stack(group)} for group in groups)):
-            yield self.advance(batch["pixels"], restart=number == 0)
+        parts = []
+        for batch in self._hardware.upload({"pixels": np.stack(group)} for group in groups):
+            probabilities, features = self.advance(batch["pixels"], restart=not parts)
+            parts.append((probabilities, features if with_features else np.empty((len(features), 0))))
+        return Outputs(*(np.concatenate(arrays)[self._ahead :] for arrays in zip(*parts, strict=True)))
 
     @torch.no_grad()
     def advance(self, pixels: Tensor, *, restart: bool) -> Outputs:
-        """The next frames of a video, or with `restart` its first. Only a video's last batch may be short."""
+        """The next frames of a video, or with `restart` its first. Only a video's last batch may be short.
+
+        A network that looks ahead answers for the frames that lie `recipe.frames_ahead` before these.
+        """
         count, pixels = len(pixels), pixels.to(self._hardware.device)
         if restart:
             self._network.restart(normalise(pixels[0]).to(self._hardware.dtype))
@@ -58,3 +57,9 @@ class Predictor:
     def _forward_of(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         logits, features = self._network(normalise(pixels).to(self._hardware.dtype))
         return logits.float().softmax(1), features.half()
+
+
+def _with_last_repeated(frames: Iterable[np.ndarray], times: int) -> Iterator[np.ndarray]:
+    for frame in frames:
+        yield frame
+    yield from [frame] * times

@@ -11,6 +11,7 @@ from raygest.data.plan import IGNORED
 from raygest.engine.hardware import Graphed, Hardware, Tensors
 from raygest.engine.pixels import augment, mix
 from raygest.engine.team import Team
+from raygest.models.convolution import channels_last
 from raygest.models.norm import share_statistics
 from raygest.models.resnet3d import ResNet3D
 from raygest.models.stem import folded_stem
@@ -44,11 +45,8 @@ class Step:
     """Trains a network in place. Each worker passes its own rows of the global batch."""
 
     def __init__(self, network: nn.Module, recipe: Recipe, hardware: Hardware, team: Team) -> None:
-        self.network = network.to(hardware.device).train()
+        self.network = channels_last(network.to(hardware.device)).train()
         self._recipe, self._hardware, self._team = recipe, hardware, team
-        for parameter in network.parameters():
-            layout = {4: torch.channels_last, 5: torch.channels_last_3d}.get(parameter.ndim, torch.contiguous_format)
-            parameter.data = parameter.data.contiguous(memory_format=layout)
         if hardware.folded_stem and isinstance(network, ResNet3D):
             network.stem = folded_stem
             if recipe.kernels == "triton":

@@ -2,9 +2,10 @@
 
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -21,12 +22,19 @@ from raygest.errors import RaygestError
 
 REPORT_SECONDS = 1
 CURVE_POINTS = 100
+STEADY_AFTER_STEPS = 5  # Compiling and capturing are over by then.
 
 Curve = list[tuple[int, float]]  # The mean loss up to a step, since the point before.
 
 
 class Diverged(RaygestError):
     pass
+
+
+class Progress(NamedTuple):
+    share: float
+    curve: Curve
+    snippets_per_second: float | None
 
 
 @dataclass(frozen=True)
@@ -39,41 +47,40 @@ class Worker:
 
 
 def train(
-    network: nn.Module,
-    videos: Sequence[LabelledClip],
-    recipe: Recipe,
-    seed: int,
-    checkpoints: Checkpoints,
-    worker: Worker,
-    report: Callable[[int, Curve], None],
-) -> Curve:
-    """Trains to the last step, from the newest checkpoint if there is one."""
-    team = worker.team
-    step = Step(network, recipe, worker.hardware, team)
+    network: nn.Module, videos: Sequence[LabelledClip], recipe: Recipe, seed: int, checkpoints: Checkpoints, worker: Worker
+) -> Iterator[Progress]:
+    """Trains to the last step, from the newest checkpoint if there is one. The last progress is the whole of it."""
+    team, step = worker.team, Step(network, recipe, worker.hardware, worker.team)
     earlier = checkpoints.restore(step)
     losses = torch.zeros(recipe.steps, device=worker.hardware.device)
     losses[: len(earlier)] = earlier
+    if len(earlier) == recipe.steps:
+        yield Progress(1, curve_of(losses, recipe.steps, "training"), None)
     blocks = TrainingBlocks(videos, recipe, seed, len(earlier), worker_rows(recipe.batch_size, team.rank, team.size))
 
     checkpoint_seconds = float(os.environ.get("RAYGEST_CHECKPOINT_SECONDS", 60))
-    saved_at, reported_at = time.monotonic(), 0.0
+    saved_at, reported_at, steady_at = time.monotonic(), 0.0, 0.0
     for done, batch in enumerate(worker.hardware.upload(steps_of(worker.feed(blocks))), len(earlier) + 1):
+        torch.default_generator.manual_seed(hash((seed, done, team.rank)))  # So that dropout resumes exactly.
         losses[done - 1] = step(batch, learning_rate(recipe, done - 1))
-        now, final = time.monotonic(), done == recipe.steps
+        now, final, steady_steps = time.monotonic(), done == recipe.steps, done - len(earlier) - STEADY_AFTER_STEPS
+        steady_at = steady_at if steady_steps > 0 else now
         is_due = final or now - saved_at >= checkpoint_seconds
         if is_due or now - reported_at >= REPORT_SECONDS:
-            report(done, _curve(losses[:done], recipe))
+            curve = curve_of(losses[:done], recipe.steps, f"training at learning_rate={recipe.learning_rate:g}")
+            rate = steady_steps * recipe.batch_size / (time.monotonic() - steady_at) if steady_steps > 0 else None
+            yield Progress(done / recipe.steps, curve, rate)
             reported_at = now
-        if is_due and team.leads:
-            checkpoints.save(step, losses[:done], final=final)
-        saved_at = time.monotonic() if is_due else saved_at
-    return _curve(losses, recipe)
+        if is_due:
+            if team.leads:
+                checkpoints.save(step, losses[:done], final=final)
+            saved_at = time.monotonic()
 
 
-def _curve(losses: Tensor, recipe: Recipe) -> Curve:
+def curve_of(losses: Tensor, steps: int, what: str) -> Curve:
+    """The points that are complete among the losses so far, of `steps` in all."""
     values = losses.cpu().numpy()
     if not np.isfinite(values).all():
-        step = np.argmin(np.isfinite(values)) + 1
-        raise Diverged(f"training diverged at step {step}; try a learning_rate below {recipe.learning_rate:g}")
-    edges = np.unique(np.linspace(0, recipe.steps, CURVE_POINTS + 1).astype(int)).tolist()
+        raise Diverged(f"{what} diverged at step {np.argmin(np.isfinite(values)) + 1}")
+    edges = np.unique(np.linspace(0, steps, CURVE_POINTS + 1).astype(int)).tolist()
     return [(end, float(values[start:end].mean())) for start, end in pairwise(edges) if end <= len(values)]

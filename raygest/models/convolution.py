@@ -1,6 +1,7 @@
 """3x3x3 convolutions. A GPU leaves them to cuDNN; a CPU has two faster ways to the same result."""
 
 from functools import cache
+from typing import TypeVar
 
 import torch
 import torch.nn.functional as F
@@ -9,6 +10,8 @@ from torch import Tensor, nn
 # Winograd's F(4, 3) at the points 0, 1, -1, 2, -2 and infinity (Lavin and Gray, 2016).
 POINTS = (0, 1, -1, 2, -2)
 WINOGRAD_MIN_CHANNELS = 32
+
+Network = TypeVar("Network", bound=nn.Module)
 
 
 class Conv(nn.Conv3d):
@@ -29,6 +32,14 @@ class Conv(nn.Conv3d):
         if stride == 1 and channels >= WINOGRAD_MIN_CHANNELS and x.dtype.itemsize >= 4:
             return winograd_in_time(x, self.weight, self.bias)
         return super().forward(x)
+
+
+def channels_last(network: Network) -> Network:
+    for parameter in network.parameters():
+        if parameter.ndim > 3:
+            layout = torch.channels_last if parameter.ndim == 4 else torch.channels_last_3d
+            parameter.data = parameter.data.contiguous(memory_format=layout)
+    return network
 
 
 def as_matrix_product(x: Tensor, weight: Tensor, bias: Tensor | None, stride: int) -> Tensor:

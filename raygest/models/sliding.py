@@ -5,15 +5,17 @@ only on how close the frame is to either end of its snippet, so it takes 7 forms
 """
 
 import copy
+import itertools
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from raygest.config import SNIPPET_FRAMES
-from raygest.models.convolution import Conv
+from raygest.config import SNIPPET_FRAMES, Recipe
+from raygest.models.convolution import Network, channels_last
 from raygest.models.norm import BatchNorm
-from raygest.models.resnet3d import Block, ResNet3D
+from raygest.models.resnet3d import ResNet3D
 from raygest.models.stem import fold_kernels, fold_pixels, pool
 
 TAPS = 7
@@ -34,14 +36,7 @@ class SlidingResNet3D(nn.Module):
     def __init__(self, network: ResNet3D, size: int, stride: int, fold: bool) -> None:
         super().__init__()
         self._stride, self._fold = stride, fold
-        self.network = network = copy.deepcopy(network).eval().requires_grad_(False)
-        for block in network.modules():
-            if isinstance(block, Block):
-                _absorb(block, "conv1", "bn1")
-                _absorb(block, "conv2", "bn2")
-                if isinstance(block.downsample, nn.Sequential):
-                    _absorb(block.downsample, "0", "1")
-        _absorb(network, "conv1", "bn1")
+        self.network = network = _frozen(network)
         kernels = _stem_forms(network.conv1.weight)
         kernels = F.pad(kernels, (0, 0, 0, 0, 0, 1)) if fold else kernels  # 96 channels suit tensor cores.
         kernels = kernels.transpose(1, 2).flatten(1, 2)
@@ -78,6 +73,32 @@ class SlidingResNet3D(nn.Module):
         return pool(y).permute(0, 2, 3, 1).unflatten(-1, (TAPS, -1))
 
 
+class SlidingFrames(nn.Module):
+    """The same for a network of few frames, whose snippets have nothing to share."""
+
+    recent_frames: Tensor
+
+    def __init__(self, network: nn.Module, size: int, stride: int, frames: int) -> None:
+        super().__init__()
+        self._stride = stride
+        self.network: Any = _frozen(network)
+        self.register_buffer("recent_frames", torch.zeros((frames - 1) * stride, size, size, 3))
+
+    def restart(self, first: Tensor) -> None:
+        self.recent_frames.copy_(first)
+
+    def forward(self, frames: Tensor) -> tuple[Tensor, Tensor]:
+        spans = _extended(self.recent_frames, frames).unfold(0, len(self.recent_frames) + 1, 1)
+        features = self.network.features(spans[..., :: self._stride].permute(0, 3, 4, 1, 2))
+        return self.network.head(features), features
+
+
+def sliding(network: nn.Module, recipe: Recipe, fold: bool) -> SlidingResNet3D | SlidingFrames:
+    if isinstance(network, ResNet3D):
+        return SlidingResNet3D(network, recipe.size, recipe.snippet_stride, fold)
+    return SlidingFrames(network, recipe.size, recipe.snippet_stride, len(recipe.offsets))
+
+
 def _stem_forms(weight: Tensor) -> Tensor:
     """Kernels over the 7 latest frames.
 
@@ -96,10 +117,14 @@ def _extended(recent: Tensor, new: Tensor) -> Tensor:
     return joined
 
 
-def _absorb(parent: nn.Module, conv_name: str, norm_name: str) -> None:
-    conv: Conv = getattr(parent, conv_name)
-    norm: BatchNorm = getattr(parent, norm_name)
-    scale, shift = norm.affine(norm.running_mean, norm.running_var)
-    weight = (conv.weight * scale.view(-1, 1, 1, 1, 1)).contiguous(memory_format=torch.channels_last_3d)
-    conv.weight, conv.bias = nn.Parameter(weight, False), nn.Parameter(shift, False)
-    setattr(parent, norm_name, nn.Identity())
+def _frozen(network: Network) -> Network:
+    """A channels-last copy in which each batch norm is absorbed by the convolution that was declared before it."""
+    network = copy.deepcopy(network).eval().requires_grad_(False)
+    for parent in list(network.modules()):
+        for (_, conv), (name, norm) in itertools.pairwise(list(parent.named_children())):
+            if isinstance(conv, nn.Conv2d | nn.Conv3d) and isinstance(norm, BatchNorm):
+                scale, shift = norm.affine(norm.running_mean, norm.running_var)
+                conv.weight.mul_(scale.view(-1, *[1] * (conv.weight.ndim - 1)))
+                conv.bias = nn.Parameter(shift, requires_grad=False)
+                setattr(parent, name, nn.Identity())
+    return channels_last(network)

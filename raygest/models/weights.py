@@ -15,6 +15,7 @@ from raygest import storage
 from raygest.config import Recipe
 from raygest.errors import InputError
 from raygest.models.resnet3d import ResNet3D
+from raygest.models.scnn import SpatialCnn
 
 IMAGENET = "timm/resnet18.tv_in1k"  # torchvision's ResNet-18 weights.
 CLASSIFIERS = ("fc.", "head.")
@@ -27,7 +28,10 @@ def read_backbone(init: str) -> Weights | None:
     if init == "random":
         return None
     with storage.reading(_imagenet_file() if init == "imagenet" else storage.absolute(init)) as path:
-        state = _read_tensors(path, init)
+        return backbone_of(_read_tensors(path, init))
+
+
+def backbone_of(state: Weights) -> Weights:
     names = {name.removeprefix("module."): name for name in state}
     return {
         name: state[key].float().contiguous()
@@ -38,7 +42,15 @@ def read_backbone(init: str) -> Weights | None:
 
 def new_network(recipe: Recipe, classes: int, backbone: Weights | None = None) -> nn.Module:
     """A network with a new classifier. Every other tensor comes from the backbone, if there is one."""
-    network = ResNet3D(classes, recipe.width, shortcut_type(recipe, backbone))
+    network: nn.Module
+    if recipe.network == "3d":
+        network = ResNet3D(classes, recipe.width, shortcut_type(recipe, backbone))
+    elif recipe.network == "scnn":
+        network = SpatialCnn(classes, recipe.size)
+    else:
+        from raygest.models.resnet2d import ResNet2D  # Importing torchvision takes seconds.
+
+        network = ResNet2D(classes)
     if backbone is not None:
         _load_backbone(network, backbone, recipe)
     return network

@@ -16,7 +16,8 @@ from raygest.distributed.cluster import connected
 from raygest.distributed.nodes import survey
 from raygest.distributed.placement import place
 from raygest.distributed.trials import run_folds
-from raygest.engine.fold import FoldJob, Status, finished_fold
+from raygest.engine.job import FoldJob
+from raygest.engine.fold import Status, finished_fold
 from raygest.engine.model import CARD, WEIGHTS
 from raygest.metrics.tables import SCHEMA, means_by, score_sequences, split
 from raygest.tracking.recorder import Recorder

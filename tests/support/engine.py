@@ -18,7 +18,8 @@ from raygest.data.blocks import TrainingBlocks, in_process, steps_of, worker_row
 from raygest.data.dataset import read_dataset
 from raygest.data.folds import user_folds
 from raygest.data.store import ensure_clip
-from raygest.engine.fold import FoldJob, run_fold
+from raygest.engine.job import FoldJob
+from raygest.engine.fold import run_fold
 from raygest.engine.hardware import Hardware
 from raygest.engine.step import Step
 from raygest.engine.team import Team
@@ -32,12 +33,12 @@ TINY_OPTIONS = ["--recipe=demo", *(f"--set={setting}" for setting in TINY_SETTIN
 CPU = Hardware(torch.device("cpu"))
 
 
-def fold_job(data, folder, recipe=TINY, user="A", backbone=None):
+def fold_job(data, folder, recipe=TINY, user="A", start=None):
     dataset = read_dataset(str(data))
     store = str(Path(folder).parent / "frames")
     clips = {recording.sha256: ensure_clip(store, recipe, recording)[0] for recording in dataset.recordings}
     fold = next(fold for fold in user_folds(dataset) if fold.name == user)
-    return FoldJob.of(fold, 0, recipe, clips, backbone, str(folder))
+    return FoldJob.of(fold, 0, recipe, clips, start, str(folder))
 
 
 def finish(job, **options):

@@ -1,0 +1,75 @@
+"""What a fold's workers are given. It holds no label of a held-out video, so none can shape the model."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from raygest.config import Recipe
+from raygest.data.dataset import gestures_of
+from raygest.data.folds import Fold
+from raygest.data.plan import IGNORED, LabelledClip
+from raygest.data.store import Clip
+from raygest.engine.modes import temporal_models
+from raygest.errors import InputError
+
+# Rough costs, in training snippets of the 3D network. They only weigh the progress bar.
+TRAINING_COST = {"3d": 1, "2d": 0.06, "scnn": 0.02}
+PREDICTION_SHARE = 0.27
+TEMPORAL_COST_PER_FRAME = 0.1
+
+
+@dataclass(frozen=True)
+class Start:
+    """Initial weights in a file that every node can read, and the hashes of any videos that they learnt from."""
+
+    weights: str
+    trained_on: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class FoldJob:
+    name: str
+    repeat: int
+    recipe: Recipe
+    gestures: list[str]
+    train: list[LabelledClip]
+    trained_on: list[str]
+    test: dict[str, Clip]
+    start: Start | None
+    folder: str
+
+    @classmethod
+    def of(cls, fold: Fold, repeat: int, recipe: Recipe, clips: Mapping[str, Clip], start: Start | None, folder: str) -> "FoldJob":
+        """`clips` are keyed by the hash of their video."""
+        gestures = gestures_of(fold.train)
+        classes = {gesture: number for number, gesture in enumerate(gestures)}
+        videos = []
+        for recording in fold.train:
+            clip = clips[recording.sha256]
+            labels = recording.labels_at(clip.frames, clip.seconds)
+            videos.append(LabelledClip(clip, np.array([classes.get(label, IGNORED) for label in labels], np.int16)))
+        if all(np.all(video.classes[:: recipe.store_stride] == IGNORED) for video in videos):
+            raise InputError(f"fold {fold.name}: at fps={recipe.fps:g}, no training frame falls within a segment")
+        trained_on = sorted({recording.sha256 for recording in fold.train}.union(start.trained_on if start else ()))
+        test = {recording.name: clips[recording.sha256] for recording in fold.test}
+        return cls(fold.name, repeat, recipe, gestures, videos, trained_on, test, start, folder)
+
+    @property
+    def seed(self) -> int:
+        digest = hashlib.sha256(json.dumps([self.recipe.seed, self.name, self.repeat]).encode()).digest()
+        return int.from_bytes(digest[:4])
+
+    @property
+    def predicted_clips(self) -> list[Clip]:
+        """The held-out ones, then the training ones if a temporal model needs their features."""
+        return [*self.test.values(), *(video.clip for video in self.train if temporal_models(self.recipe))]
+
+    def stage_costs(self) -> dict[str, float]:
+        recipe = self.recipe
+        frames = sum(len(clip.frames) for clip in self.predicted_clips) / recipe.store_stride
+        costs = {s.network: recipe.steps * recipe.batch_size * TRAINING_COST[s.network] for s in recipe.stages()}
+        costs["prediction"] = frames * PREDICTION_SHARE * TRAINING_COST[recipe.network]
+        return costs | dict.fromkeys(temporal_models(recipe), frames * TEMPORAL_COST_PER_FRAME * recipe.temporal_effort)
