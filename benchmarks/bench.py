@@ -13,7 +13,7 @@ import torch
 
 from raygest.config import Recipe
 from raygest.data.dataset import Dataset, read_dataset
-from raygest.data.folds import user_folds
+from raygest.data.folds import make_folds
 from raygest.data.store import ensure_clip
 from raygest.data.video import centre
 from raygest.engine.job import FoldJob
@@ -44,7 +44,7 @@ class Bench:
     @cached_property
     def job(self) -> FoldJob:
         """A fold of three real training videos and one to predict."""
-        fold = user_folds(self.dataset)[0]
+        fold = make_folds(self.dataset)[0]
         fold = type(fold)(fold.name, fold.train[:3], fold.test[:1])
         clips = {r.sha256: ensure_clip(str(self.scratch), self.recipe, r)[0] for r in (*fold.train, *fold.test)}
         return FoldJob.of(fold, 0, self.recipe, clips, None, str(self.scratch / "fold"))

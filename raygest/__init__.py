@@ -1,3 +1,22 @@
 """Surgical gesture recognition from video, trained on Ray."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from raygest.errors import InputError, RaygestError
+
+if TYPE_CHECKING:
+    from raygest.workflows.candidates import trainable
+    from raygest.workflows.models import load
+
+__all__ = ["InputError", "RaygestError", "load", "trainable"]
 __version__ = "0.1.0"
+
+_HOMES = {"load": "raygest.workflows.models", "trainable": "raygest.workflows.candidates"}
+
+
+def __getattr__(name: str) -> Any:
+    """torch and Ray take seconds to import, so they wait until they are wanted."""
+    if name not in _HOMES:
+        raise AttributeError(f"module 'raygest' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

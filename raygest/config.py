@@ -50,7 +50,7 @@ class Recipe(BaseModel):
     shortcut: Literal["auto", "A", "B"] = "auto"
     """Where a block changes shape, A pads with zeros and B convolves. `auto` follows `init`."""
     init: str = Field("imagenet", min_length=1)
-    """`imagenet`, `random`, or the path or URI of a weights file."""
+    """`imagenet`, `random`, the path or URI of a weights file, or a MODEL."""
     inflation: Literal["mean", "centre"] = "centre"
     """How a 2D kernel becomes 3D: spread evenly over time, or placed in the middle frame."""
     bootstrap: bool = False
@@ -91,6 +91,8 @@ class Recipe(BaseModel):
     """The ways of turning the network's output into labels that are scored."""
     temporal_effort: float = Field(1, gt=0, le=100)
     """Scales the training length of every temporal model that the modes need."""
+    chosen_on: tuple[str, ...] = ()
+    """Written by a search: the start of the SHA-256 of each video that it saw. Scores on those are marked."""
 
     @model_validator(mode="after")
     def _check_combinations(self) -> Self:
@@ -155,6 +157,19 @@ class Recipe(BaseModel):
             return Recipe.model_validate({**self.model_dump(), **changes})
         except ValidationError as error:
             raise InputError(f"{source}: " + "; ".join(map(_explain, error.errors()))) from None
+
+    @classmethod
+    def check_key(cls, key: str, value: Any, source: str) -> None:
+        """Refuses a value that is wrong whatever the other keys are."""
+        try:
+            cls.model_validate({key: value})
+        except ValidationError as error:
+            if faults := [_explain(fault) for fault in error.errors() if fault["loc"]]:
+                raise InputError(f"{source}: {faults[0]}") from None
+
+    def params(self) -> dict[str, Any]:
+        """The keys that are worth showing."""
+        return self.model_dump(exclude={"chosen_on"})
 
     def to_toml(self) -> str:
         return tomli_w.dumps(self.model_dump())

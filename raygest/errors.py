@@ -1,5 +1,7 @@
 """Errors whose message is meant for the user. Anything else that is raised is a bug or an outage."""
 
+import importlib.util
+
 
 class RaygestError(Exception):
     """The work could not be completed, and repeating it unchanged would not help."""
@@ -11,3 +13,8 @@ class InputError(RaygestError):
     """Something that the user supplied is wrong. The message names it and the cause."""
 
     exit_status = 2
+
+
+def require_extra(extra: str, module: str, purpose: str) -> None:
+    if importlib.util.find_spec(module) is None:
+        raise InputError(f"{purpose} needs the extra `{extra}`: in a clone of raygest, run pip install '.[{extra}]'")

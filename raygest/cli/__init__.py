@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import typer
 
-from raygest.cli import files, jobs
+from raygest.cli import files, jobs, models
 from raygest.distributed import environment
 from raygest.errors import RaygestError
 
@@ -17,7 +17,16 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (files.check, jobs.louo, files.score):
+for command in (
+    files.check,
+    jobs.louo,
+    jobs.tune,
+    jobs.evaluate,
+    models.predict,
+    files.score,
+    models.models,
+    models.export,
+):
     app.command()(command)
 
 

@@ -11,10 +11,7 @@ from raygest.errors import InputError
 
 def check(data: Data, recipe: RecipeName = None, settings: Settings = None, as_json: Json = False) -> None:
     """List the videos, users and gestures of DATA, and every problem with them."""
-    from rich import box
-    from rich.table import Table
-
-    from raygest.cli.terminal import plain_console
+    from raygest.cli.terminal import plain_console, plain_table
     from raygest.config import load_recipe
     from raygest.data.dataset import read_dataset
 
@@ -38,7 +35,7 @@ def check(data: Data, recipe: RecipeName = None, settings: Settings = None, as_j
     if rows:
         console, table = (
             plain_console(),
-            Table("Video", "User", "Frames", "Labelled", "Segments", box=box.SIMPLE_HEAD),
+            plain_table("Video", "User", "Frames", "Labelled", "Segments"),
         )
         for row in rows:
             table.add_row(*map(str, row.values()))

@@ -24,6 +24,15 @@ Settings = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help
 Folds = Annotated[str, Option(metavar="B,C", help="The folds to run. Default: all.", show_default=False)]
 Repeats = Annotated[int, Option(min=1, max=100, metavar="N", help="Runs of each fold, with different seeds.")]
 Workers = Annotated[int, Option(min=1, metavar="N", help="Data-parallel workers for each fold.")]
+Split = Annotated[
+    str,
+    Option(
+        metavar="user|trial|K|FOLDER",
+        help="What a fold holds out: a user, a trial, one of K groups of users, or what split files say.",
+    ),
+]
+Register = Annotated[str | None, Option(metavar="NAME", help="Also fit a model on all users, and register it.")]
+ModelName = Annotated[str, Argument(metavar="MODEL", help="models:/name@alias, models:/name/3 or a model's folder.")]
 Json = Annotated[bool, Option("--json", help="Print JSON and nothing else.")]
 
 

@@ -16,6 +16,8 @@ from rich.table import Table
 from raygest import storage
 from raygest.errors import RaygestError
 from raygest.metrics.scores import TITLES
+from raygest.report.notes import notes_on
+from raygest.workflows.display import Display
 
 MEASURE_SECONDS = 15  # Of steady work, before a time is promised.
 PLAIN_UPDATE_SECONDS = 60
@@ -29,9 +31,13 @@ def plain_console(**options: Any) -> Console:
     return console
 
 
+def plain_table(*titles: str) -> Table:
+    return Table(*titles, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+
+
 def score_table(first: str, rows: Mapping[str, Mapping[str, Any]]) -> Table:
     has_delay = any("look_ahead_seconds" in scores for scores in rows.values())
-    table = Table(first, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    table = plain_table(first)
     for title in ["Look-ahead"] * has_delay + list(TITLES.values()):
         table.add_column(title, justify="right")
     for name, scores in rows.items():
@@ -46,7 +52,7 @@ def duration(seconds: float) -> str:
     return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
 
 
-class Terminal:
+class Terminal(Display):
     """The display of a long job. Without a terminal, as under `ray job submit`, it prints a line now and then."""
 
     def __init__(self) -> None:
@@ -93,12 +99,11 @@ class Terminal:
         self._began: float | None = None
         self._said_at: float | None = None
 
-    def progress(self, done: float, part: str = "") -> None:
+    def progress(self, done: float, part: str = "", *, resumable: bool = False) -> None:
         with self._lock:
             now = time.monotonic()
             change = done - self._parts.get(part, 0)
-            # A part's first report may hold what an earlier attempt did, which says nothing about the pace.
-            self._gained += change if part in self._parts or self._title != "Training" else 0
+            self._gained += change if part in self._parts or not resumable else 0
             self._done += change
             self._parts[part] = done
             self._began = self._began or now
@@ -114,9 +119,12 @@ class Terminal:
     def results(self, results: dict[str, Any], folder: str) -> None:
         from raygest.tracking.runs import shown_uri
 
-        self._console.print(score_table("Mode", results["summary"]))
-        if results["synthetic"]:
-            self.say("These scores are of synthetic videos. They say nothing about surgery.")
+        if results["summary"]:
+            self._console.print(score_table("Mode", results["summary"]))
+        for note in notes_on(results):
+            self.say(note)
+        if seen := results.get("trained_on", {}).get("summary"):
+            self._console.print(score_table("Trained on", seen))
         self.say(f"Took {duration(results['wall_seconds'])}.\nResults: {folder}\nMLflow:  {shown_uri()}")
 
     @contextmanager

@@ -5,7 +5,9 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 
@@ -38,6 +40,14 @@ class Recording:
         if self.annotation is None:
             return np.full(len(frames), UNLABELLED, dtype=object)
         return self.annotation.labels_at(frames, seconds)
+
+    @contextmanager
+    def opened(self) -> Iterator[Path]:
+        """A local file with the very bytes that were checked."""
+        with storage.reading(self.video) as path:
+            if storage.sha256(path) != self.sha256:
+                raise InputError(f"{self.video}: the file changed after it was checked")
+            yield path
 
     def verified(self, frames: Iterator[Frame]) -> Iterator[Frame]:
         """Passes decoded frames on. Frames that fail to decode would shift every later label, so are an error."""

@@ -20,7 +20,6 @@ from raygest import storage
 from raygest.config import Recipe
 from raygest.data import video
 from raygest.data.dataset import Recording
-from raygest.errors import InputError
 
 VERSION = 1
 FRAMES_PER_BATCH = 16
@@ -44,20 +43,22 @@ class Clip:
             yield from (pixels[position % FRAMES_PER_BATCH] for position in within)
 
 
-def clip_location(store: str, sha256: str, recipe: Recipe) -> str:
-    settings = f"{recipe.stored_side}px-{recipe.store_fps!r}fps-{recipe.decoder}-v{VERSION}"
-    return storage.join(store, f"{sha256[:32]}-{settings}.arrow")
+def frame_store() -> str:
+    return storage.join(storage.home(), "frames")
+
+
+def settings_of(recipe: Recipe) -> str:
+    """All of a recipe that shapes stored frames."""
+    return f"{recipe.stored_side}px-{float(recipe.store_fps)}fps-{recipe.decoder}-v{VERSION}"
 
 
 def ensure_clip(store: str, recipe: Recipe, recording: Recording) -> tuple[Clip, bool]:
     """The clip of a video, and whether it had to be decoded because it was missing or damaged."""
-    location = clip_location(store, recording.sha256, recipe)
+    location = storage.join(store, f"{recording.sha256[:32]}-{settings_of(recipe)}.arrow")
     clip = _verified(location) if storage.is_file(location) else None
     is_new = clip is None
     if clip is None:
-        with storage.reading(recording.video) as path, storage.writing(location) as target:
-            if storage.sha256(path) != recording.sha256:
-                raise InputError(f"{recording.video}: the file changed while the job was starting")
+        with recording.opened() as path, storage.writing(location) as target:
             frames = video.decode(path, recording.video, recipe.decoder, threads=1)
             samples = video.Sampler(recipe.store_fps, recipe.stored_side).over(recording.verified(frames))
             clip = _write(samples, str(target), location)

@@ -6,12 +6,11 @@ under one gesture as under another, so no single frame says anything about the l
 
 import io
 from collections.abc import Iterable
-from pathlib import Path
 
-import av
 import numpy as np
 
 from raygest import storage
+from raygest.data.encoding import write_timed
 
 VERSION = 1
 DIRECTIONS = {"down": (1, 0), "left": (0, -1), "right": (0, 1), "up": (-1, 0)}
@@ -32,22 +31,12 @@ def generate(folder: str, users: str = "ABCD", trials: int = 2, rounds: int = 2)
             lengths = random.integers(4 * FPS, 7 * FPS, len(gestures))
             name = f"{user}{trial}"
             with storage.writing(storage.join(folder, f"{name}.mp4")) as path:
-                write_video(path, _pictures(user, np.repeat(gestures, lengths), random))
+                pictures = enumerate(_pictures(user, np.repeat(gestures, lengths), random))
+                write_timed(path, ((number / FPS, picture) for number, picture in pictures), FPS)
             storage.write_bytes(storage.join(folder, f"{name}.csv"), _annotation(gestures, lengths).encode())
             lines.append(f"{name}.mp4,{name}.csv,{user},{trial}")
     storage.write_bytes(manifest, "\n".join([*lines, ""]).encode())
     return manifest
-
-
-def write_video(path: Path, pictures: Iterable[np.ndarray], fps: int = FPS) -> None:
-    """Encodes RGB pictures as MPEG-4 in an MP4 file, with the same bytes every time."""
-    with av.open(str(path), "w", format="mp4", options={"fflags": "+bitexact"}) as container:
-        stream = container.add_stream("mpeg4", fps, {"flags": "+bitexact", "qmax": "4", "threads": "1"})
-        for number, picture in enumerate(pictures):
-            if number == 0:
-                stream.height, stream.width = picture.shape[:2]
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(picture, format="rgb24")))
-        container.mux(stream.encode())
 
 
 def _pictures(user: str, gestures: np.ndarray, random: np.random.Generator) -> Iterable[np.ndarray]:

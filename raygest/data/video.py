@@ -83,12 +83,19 @@ class Sampler:
     """Picks frames at a steady rate from a source of any rate, even or not."""
 
     def __init__(self, fps: float, side: int) -> None:
-        self._fps, self._side = fps, side
+        self._fps, self._scale = fps, Scaler(side)
         self._ticks = 0
         self._shown: Frame | None = None
         self._shown_seconds = 0.0
-        self._scaler = VideoReformatter()
-        self._shape: tuple[int, int] | None = None
+
+    @property
+    def frames(self) -> int:
+        return self._shown.number + 1 if self._shown else 0
+
+    @property
+    def end_seconds(self) -> float:
+        """The last frame is taken to last as long as the one before."""
+        return self._shown.seconds + (self._shown_seconds or 1 / self._fps) if self._shown else 0
 
     def push(self, frame: Frame) -> Iterator[Sample]:
         """The samples that are settled once this frame is known."""
@@ -99,9 +106,9 @@ class Sampler:
         yield from self._until(frame.seconds + SLACK_SECONDS, frame)
 
     def finish(self) -> Iterator[Sample]:
-        """The samples during the last frame, which is taken to last as long as the one before."""
+        """The samples during the last frame."""
         if self._shown is not None:
-            yield from self._until(self._shown.seconds + self._shown_seconds - SLACK_SECONDS, self._shown)
+            yield from self._until(self.end_seconds - SLACK_SECONDS, self._shown)
 
     def over(self, frames: Iterator[Frame]) -> Iterator[Sample]:
         for frame in frames:
@@ -115,17 +122,25 @@ class Sampler:
             sample = sample or Sample(frame.number, frame.seconds, self._scale(frame))
             yield sample
 
-    def _scale(self, frame: Frame) -> np.ndarray:
+
+class Scaler:
+    """Makes a video's frames upright RGB with a given short side. The first frame fixes the shape."""
+
+    def __init__(self, side: int) -> None:
+        self._side = side
+        self._reformatter = VideoReformatter()
+        self._shape: tuple[int, int] | None = None
+
+    def __call__(self, frame: Frame) -> np.ndarray:
         picture = frame.picture
         if isinstance(picture, np.ndarray):
             picture = av.VideoFrame.from_ndarray(np.ascontiguousarray(picture), format="rgb24")
-        if self._shape is None:  # The first frame fixes the shape, as a stream may change size midway.
+        if self._shape is None:
             aspect = picture.width * frame.pixel_aspect / picture.height
             self._shape = round(self._side * max(1, 1 / aspect)), round(self._side * max(1, aspect))
         height, width = self._shape
-        scaled = self._scaler.reformat(picture, width, height, "rgb24", interpolation="AREA", threads=1)
-        kept = centre(scaled.to_ndarray(), MAX_ASPECT * self._side)
-        return np.rot90(kept, round(picture.rotation / 90))
+        scaled = self._reformatter.reformat(picture, width, height, "rgb24", interpolation="AREA", threads=1)
+        return np.rot90(centre(scaled.to_ndarray(), MAX_ASPECT * self._side), round(picture.rotation / 90))
 
 
 def centre(pixels: np.ndarray, side: int) -> np.ndarray:

@@ -15,6 +15,7 @@ from ray.data._internal.execution.execution_callback import ExecutionCallback
 
 from raygest.data.blocks import BLOCK_BYTES, Block, Blocks
 from raygest.distributed.nodes import this_node
+from raygest.distributed.placement import Placement
 from raygest.errors import RaygestError
 
 SCHEDULER_ROUND_SECONDS = 0.05
@@ -23,18 +24,30 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
-def map_unordered(function: Callable[[T], R], items: Sequence[T]) -> Iterator[tuple[T, R | RaygestError]]:
-    """Each item with its result, or with the error that it caused, as soon as any CPU has got to it."""
+def map_unordered(
+    function: Callable[[T], R], items: Sequence[T], *, tasks: int | None = None, actors: Placement | None = None
+) -> Iterator[tuple[T, R | RaygestError]]:
+    """Each item with its result, or with the error that it caused, as soon as it is ready.
+
+    By default every free CPU takes part. So many `tasks` need no free CPU. `actors` keep the function, and
+    whatever it loads, from one item to the next.
+    """
     if not items:
         return
     data_context().execution_options.preserve_order = False
-    results = _numbers(len(items)).map_batches(
-        partial(_apply, function, ray.put(items)),
-        batch_size=None,
-        num_cpus=min(1, ray.cluster_resources().get("CPU", 0)),
-    )
-    for row in results.iter_rows():
-        yield items[row["number"]], pickle.loads(row["result"])
+    numbers, work = _numbers(len(items)), ray.put((function, items))
+    if actors:
+        pool = ray.data.ActorPoolStrategy(size=actors.trials, max_tasks_in_flight_per_actor=1)
+        resources = {"num_cpus": actors.cpus, "num_gpus": actors.gpus}
+        results = numbers.map_batches(_Actor, batch_size=1, fn_constructor_args=[work], compute=pool, **resources)
+    else:
+        compute = ray.data.TaskPoolStrategy(size=tasks)
+        results = numbers.map_batches(
+            partial(_apply, work), batch_size=None, compute=compute, num_cpus=0 if tasks else 1
+        )
+    for batch in results.iter_batches(batch_size=None, prefetch_batches=0):
+        for number, result in zip(batch["number"], batch["result"], strict=True):
+            yield items[number], pickle.loads(result)
 
 
 def feed(blocks: Blocks, tasks: int) -> Iterator[Block]:
@@ -87,10 +100,19 @@ def _gather(blocks: ray.ObjectRef, batch: Block) -> Iterator[Block]:
         yield _fetched(blocks)[number]
 
 
-def _apply(function: Callable[[Any], Any], items: ray.ObjectRef, batch: Block) -> Iterator[Block]:
+class _Actor:
+    def __init__(self, work: ray.ObjectRef) -> None:
+        self._work = work
+
+    def __call__(self, batch: Block) -> Iterator[Block]:
+        yield from _apply(self._work, batch)
+
+
+def _apply(work: ray.ObjectRef, batch: Block) -> Iterator[Block]:
+    function, items = _fetched(work)
     for number in batch["number"].tolist():
         try:
-            result = function(_fetched(items)[number])
+            result = function(items[number])
         except RaygestError as error:
             result = error
         yield {"number": np.array([number]), "result": np.array([pickle.dumps(result)], dtype=object)}

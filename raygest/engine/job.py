@@ -42,7 +42,9 @@ class FoldJob:
     folder: str
 
     @classmethod
-    def of(cls, fold: Fold, repeat: int, recipe: Recipe, clips: Mapping[str, Clip], start: Start | None, folder: str) -> "FoldJob":
+    def of(
+        cls, fold: Fold, repeat: int, recipe: Recipe, clips: Mapping[str, Clip], start: Start | None, folder: str
+    ) -> "FoldJob":
         """`clips` are keyed by the hash of their video."""
         gestures = gestures_of(fold.train)
         classes = {gesture: number for number, gesture in enumerate(gestures)}

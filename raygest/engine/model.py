@@ -1,6 +1,10 @@
 """A trained model, and its folder: `weights.safetensors` beside the `model.json` that says how to use them."""
 
-from dataclasses import dataclass, field
+import os
+import threading
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,9 +14,14 @@ from torch import nn
 
 from raygest import storage
 from raygest.config import Recipe
-from raygest.engine.modes import Labeller, thinning
+from raygest.data.video import Frame, decode
+from raygest.engine import decoders
+from raygest.engine.hardware import Hardware
+from raygest.engine.reading import Reading, Segment, read_frames
+from raygest.engine.stream import Stream
+from raygest.engine.modes import MODES, Labeller, thinning
 from raygest.engine.pixels import DEVIATION, MEAN
-from raygest.engine.predictor import Outputs
+from raygest.engine.predictor import Outputs, Predictor
 from raygest.engine.tensorfile import below, prefixed, read_tensors, write_tensors
 from raygest.errors import InputError
 from raygest.models.weights import new_network, shortcut_type
@@ -22,16 +31,59 @@ CARD = "model.json"
 WEIGHTS = "weights.safetensors"
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Model:
     recipe: Recipe
     gestures: list[str]
     network: nn.Module
     labeller: Labeller
     trained_on: list[str] = field(default_factory=list)  # The SHA-256 of each video.
+    _busy: threading.Lock = field(default_factory=threading.Lock, init=False, repr=False)
+
+    def predict(self, video: str | os.PathLike[str], mode: str = "window") -> list[Segment]:
+        """The gestures in a video file, on disk or at s3://."""
+        self.require_mode(mode)
+        with storage.reading(storage.absolute(video)) as path:
+            frames = decode(path, os.fspath(video), self.recipe.decoder)
+            return self.segments(self.read_video(frames, [mode]), mode)
+
+    def stream(self, fps: float | None = None) -> Stream:
+        """For frames that arrive one at a time, at `fps`: by default the rate at which the model predicts."""
+        predictor = Predictor(self.network, self.recipe, self.hardware, batch=1)
+        return Stream(predictor, self.recipe, self.gestures, fps or self.recipe.fps)
+
+    @property
+    def modes(self) -> list[str]:
+        """Those it was trained for, and those that need no training of their own."""
+        return list(dict.fromkeys(["snippet", "window", "causal", "lag", "offline", *self.recipe.modes]))
+
+    def require_mode(self, mode: str) -> None:
+        if mode not in self.modes:
+            raise InputError(f"the model has no mode {mode!r}; it has {', '.join(self.modes)}")
+
+    @cached_property
+    def hardware(self) -> Hardware:
+        """Compiling takes longer than predicting all but hours of video."""
+        return replace(Hardware.best(precision=self.recipe.precision), compiled=False)
+
+    @cached_property
+    def _predictor(self) -> Predictor:
+        return Predictor(self.network, self.recipe, self.hardware)
+
+    def read_video(self, frames: Iterator[Frame], modes: Sequence[str]) -> Reading:
+        with self._busy:  # The predictor remembers the video's latest frames.
+            needs_features = any(MODES[mode].temporal for mode in modes)
+            return read_frames(frames, self._predictor, self.recipe, with_features=needs_features)
+
+    def segments(self, reading: Reading, mode: str) -> list[Segment]:
+        classes = self.labeller.classes(mode, reading.outputs, self.recipe).repeat(thinning(mode, self.recipe))
+        probabilities = decoders.window(reading.outputs.probabilities, self.recipe.snippet_stride)
+        return reading.segments(classes[: len(probabilities)], probabilities, self.gestures)
 
     def save(self, folder: str) -> None:
-        write_tensors(storage.join(folder, WEIGHTS), prefixed("network", self.network.state_dict()) | self.labeller.tensors())
+        write_tensors(
+            storage.join(folder, WEIGHTS), prefixed("network", self.network.state_dict()) | self.labeller.tensors()
+        )
         card = {
             "format": FORMAT,
             "gestures": self.gestures,

@@ -58,13 +58,17 @@ class Labeller:
         mode, every = MODES[name], thinning(name, recipe)
         if mode.temporal and mode.decoder == "walk" and self.policy:
             return walk(self.policy, hidden_features(self.temporal[mode.temporal], outputs.features), self.grammar)
-        source = self.temporal[mode.temporal].probabilities(outputs.features) if mode.temporal else outputs.probabilities
+        source = (
+            self.temporal[mode.temporal].probabilities(outputs.features) if mode.temporal else outputs.probabilities
+        )
         probabilities, stride = source[::every], recipe.snippet_stride // every
         if mode.decoder == "snippet":
             return decoders.snippet(probabilities).argmax(1)
         if mode.decoder == "window":
             return decoders.window(probabilities, stride).argmax(1)
-        return grammar.decode(self.grammar, decoders.columns_by_age(probabilities, stride), recipe.fps, _lag(name, recipe))
+        return grammar.decode(
+            self.grammar, decoders.columns_by_age(probabilities, stride), recipe.fps, _lag(name, recipe)
+        )
 
     def tensors(self) -> dict[str, Tensor]:
         tensors = prefixed("grammar", {key: torch.from_numpy(array) for key, array in asdict(self.grammar).items()})

@@ -87,10 +87,15 @@ def fit_temporal(
     counts = torch.cat([y[y != IGNORED] for _, y in examples]).bincount(minlength=classes)
     weights = 1 / counts.clamp(min=1) if design.class_weights else None
 
-    optimiser, losses = design.optimiser(model.parameters()), torch.zeros(math.ceil(effort * design.epochs), device=device)
+    optimiser, losses = (
+        design.optimiser(model.parameters()),
+        torch.zeros(math.ceil(effort * design.epochs), device=device),
+    )
     with torch.backends.cudnn.flags(enabled=True, benchmark=False):  # Autotuning would start anew for every length.
         for epoch in range(len(losses)):
-            for batch in np.array_split(random.permutation(len(examples)), math.ceil(len(examples) / design.videos_per_step)):
+            for batch in np.array_split(
+                random.permutation(len(examples)), math.ceil(len(examples) / design.videos_per_step)
+            ):
                 optimiser.zero_grad()
                 for x, y in (examples[index] for index in batch):
                     x, y = _corrupted(x, y, random) if design.corrupts else (x, y)

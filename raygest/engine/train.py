@@ -47,7 +47,12 @@ class Worker:
 
 
 def train(
-    network: nn.Module, videos: Sequence[LabelledClip], recipe: Recipe, seed: int, checkpoints: Checkpoints, worker: Worker
+    network: nn.Module,
+    videos: Sequence[LabelledClip],
+    recipe: Recipe,
+    seed: int,
+    checkpoints: Checkpoints,
+    worker: Worker,
 ) -> Iterator[Progress]:
     """Trains to the last step, from the newest checkpoint if there is one. The last progress is the whole of it."""
     team, step = worker.team, Step(network, recipe, worker.hardware, worker.team)

@@ -40,7 +40,9 @@ class Videos(gymnasium.Env):
         return self._walk.state(), float(REWARD_PER_FRAME * len(truth) - wrong), self._walk.is_over, False, {}
 
 
-def fit_policy(videos: Sequence[tuple[np.ndarray, np.ndarray]], grammar: Grammar, effort: float, seed: int) -> nn.Module:
+def fit_policy(
+    videos: Sequence[tuple[np.ndarray, np.ndarray]], grammar: Grammar, effort: float, seed: int
+) -> nn.Module:
     """Learns from each video's hidden features and classes."""
     learner = TRPO(
         "MlpPolicy",
@@ -60,5 +62,7 @@ def fit_policy(videos: Sequence[tuple[np.ndarray, np.ndarray]], grammar: Grammar
     learner.set_logger(Logger(None, []))  # The default one leaves a folder in the temporary directory.
     learner.learn(max(1, round(effort * TOTAL_STEPS)))
     policy = new_policy(len(grammar.first))
-    policy.load_state_dict(nn.Sequential(*learner.policy.mlp_extractor.policy_net, learner.policy.action_net).state_dict())
+    policy.load_state_dict(
+        nn.Sequential(*learner.policy.mlp_extractor.policy_net, learner.policy.action_net).state_dict()
+    )
     return policy

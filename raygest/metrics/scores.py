@@ -1,6 +1,6 @@
 """The paper's metrics for one video, in percent. No label is special: there is no background class."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,6 +12,11 @@ TITLES = {"accuracy": "Accuracy", "average_f1": "Average F1", "edit": "Edit"} | 
 }
 
 Scores = dict[str, float]
+
+
+def headline_mode(modes: Sequence[str]) -> str:
+    """The mode that stands for a run where there is room for one: the paper's best, if the run has it."""
+    return "window" if "window" in modes else modes[-1]
 
 
 def runs(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -20,7 +20,8 @@ class Conv(nn.Conv3d):
         self.stock = False
 
     def reset_parameters(self) -> None:
-        nn.init.kaiming_normal_(self.weight, mode="fan_out")
+        if not self.weight.is_meta:  # There it would only cost the import of torch's compiler.
+            nn.init.kaiming_normal_(self.weight, mode="fan_out")
 
     def forward(self, x: Tensor) -> Tensor:
         if self.stock or not x.is_cpu or self.kernel_size[0] != 3:

@@ -38,7 +38,9 @@ class EncoderDecoderTcn(nn.Sequential):
 
     def __init__(self, channels: int, classes: int, length: int, causal: bool = False) -> None:
         def block(inputs: int, outputs: int) -> nn.Module:
-            return nn.Sequential(Conv(inputs, outputs, length, causal), nn.Dropout1d(0.3), nn.ReLU(), DividedByLargest(1))
+            return nn.Sequential(
+                Conv(inputs, outputs, length, causal), nn.Dropout1d(0.3), nn.ReLU(), DividedByLargest(1)
+            )
 
         encoder = block(channels, 64), nn.MaxPool1d(2), block(64, 96), nn.MaxPool1d(2)
         decoder = nn.Upsample(scale_factor=2), block(96, 96), nn.Upsample(scale_factor=2), block(96, 64)

@@ -23,10 +23,8 @@ CLASSIFIERS = ("fc.", "head.")
 Weights = Mapping[str, Tensor]
 
 
-def read_backbone(init: str) -> Weights | None:
-    """The tensors that a recipe's `init` names, without their classifier."""
-    if init == "random":
-        return None
+def read_backbone(init: str) -> Weights:
+    """The tensors of `imagenet` or of a weights file, without their classifier."""
     with storage.reading(_imagenet_file() if init == "imagenet" else storage.absolute(init)) as path:
         return backbone_of(_read_tensors(path, init))
 

@@ -2,8 +2,9 @@
 
 import logging
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Any, Self
 
 from raygest.errors import RaygestError
@@ -50,11 +51,12 @@ class Recorder:
                 self._thread.submit(self._attempt, topic)
             self._waiting[topic] = write
 
-    def finish(self, write: Callable[[], None]) -> None:
-        """The last write, which must make the record whole."""
+    @contextmanager
+    def finishing(self) -> Iterator[None]:
+        """For the last writes, which must make the record whole."""
         self._thread.shutdown(cancel_futures=True)
         try:
-            write()
+            yield
         except RaygestError:
             raise
         except Exception as error:

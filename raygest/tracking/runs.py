@@ -19,6 +19,8 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Param
 
 from raygest import storage
+from raygest.metrics.tables import Entry, means_by
+from raygest.tracking.pyfunc import save_pyfunc
 
 KEY = "raygest.key"
 
@@ -97,10 +99,22 @@ class Run:
     def log_scores(self, scores: Mapping[str, float]) -> None:
         self.log_curves({name: [(0, value)] for name, value in scores.items()})
 
-    def log_file(self, location: str, folder: str | None = None) -> None:
+    def log_entries(self, entries: Sequence[Entry]) -> None:
+        """The mean scores of some videos, and their F1 for each gesture."""
+        self.log_scores(
+            flatten(means_by("mode", entries)) | flatten(means_by("mode", entries, "gestures"), "gesture_f1")
+        )
+
+    def log_file(self, location: str) -> None:
         with tempfile.TemporaryDirectory() as scratch:
             storage.copy(location, copy := storage.join(scratch, Path(location).name))
-            self.client.log_artifact(self.id, copy, folder)
+            self.client.log_artifact(self.id, copy)
+
+    def log_model(self, folder: str) -> None:
+        """Logs a model's folder as the pyfunc `model`."""
+        with tempfile.TemporaryDirectory() as scratch:
+            save_pyfunc(folder, packed := os.path.join(scratch, "model"))
+            self.client.log_artifacts(self.id, packed, "model")
 
     def end(self, status: str = "FINISHED") -> None:
         if not self.finished:

@@ -1,62 +1,68 @@
-"""The folds of a run: training those that are missing, and scoring and recording those that are finished."""
+"""The trials of a run: training those that are missing, and recording those that are finished."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import pyarrow as pa
 
 from raygest import storage
 from raygest.config import Recipe
-from raygest.data.annotations import UNLABELLED
-from raygest.data.dataset import Recording
 from raygest.data.folds import Fold
+from raygest.data.store import Clip, settings_of
 from raygest.distributed.cluster import connected
 from raygest.distributed.nodes import survey
-from raygest.distributed.placement import place
+from raygest.distributed.placement import Placement, place, step_bytes
 from raygest.distributed.trials import run_folds
-from raygest.engine.job import FoldJob
 from raygest.engine.fold import Status, finished_fold
-from raygest.engine.model import CARD, WEIGHTS
-from raygest.metrics.tables import SCHEMA, means_by, score_sequences, split
+from raygest.engine.job import FoldJob, Start
+from raygest.metrics.tables import Entry, score_sequences
 from raygest.tracking.recorder import Recorder
-from raygest.tracking.runs import Run, flatten
+from raygest.tracking.runs import Run
 from raygest.workflows.display import Display
 from raygest.workflows.inputs import fill_store
-from raygest.workflows.run_folder import PREDICTIONS, RunFolder
+from raygest.workflows.run_folder import PREDICTIONS
+from raygest.workflows.scoring import with_truth
 
 
 @dataclass(frozen=True, eq=False)
 class Trial:
-    """One repeat of one fold."""
+    """One repeat of one fold. A fold that holds nothing out gives the final model."""
 
-    run: RunFolder
+    root: str
     fold: Fold
     repeat: int
     recipe: Recipe
-    backbone: str | None
+    start: Start | None
 
     @property
     def subfolder(self) -> str:
-        return f"folds/{storage.safe_name(self.fold.name)}-{self.repeat}"
+        return f"folds/{storage.safe_name(self.fold.name)}-{self.repeat}" if self.fold.test else "final"
 
     @property
     def folder(self) -> str:
-        return self.run.path(self.subfolder)
+        return storage.join(self.root, self.subfolder)
+
+    def job(self, clips: Mapping[str, Clip]) -> FoldJob:
+        return FoldJob.of(self.fold, self.repeat, self.recipe, clips, self.start, self.folder)
 
     def mlflow_run(self, recorder: Recorder) -> Run:
-        params = {"fold": self.fold.name, "repeat": self.repeat, **self.recipe.model_dump()}
-        return recorder.child(f"fold {self.fold.name}, repeat {self.repeat}", params)
+        name = f"fold {self.fold.name}, repeat {self.repeat}" if self.fold.test else "final model"
+        return recorder.child(name, {"fold": self.fold.name, "repeat": self.repeat, **self.recipe.params()})
 
+    @cached_property
     def predictions(self) -> pa.Table:
         unscored = storage.read_table(storage.join(self.folder, PREDICTIONS))
         return with_truth(unscored, {recording.name: recording for recording in self.fold.test}, self.repeat)
 
+    @cached_property
+    def entries(self) -> list[Entry]:
+        return score_sequences(self.predictions) if self.fold.test else []
+
     def summary(self) -> dict[str, Any]:
         """The trial's entry in `results.json`."""
-        record = finished_fold(self.folder) or {}
-        facts = {key: record[key] for key in ("hardware", "seconds", "curves")}
+        facts = {key: value for key, value in (finished_fold(self.folder) or {}).items() if key != "format"}
         return {"user": self.fold.name, "repeat": self.repeat, "model": f"{self.subfolder}/model", **facts}
 
     def record(self, recorder: Recorder) -> None:
@@ -64,10 +70,8 @@ class Trial:
         run = self.mlflow_run(recorder)
         if not run.finished:
             run.log_curves(self.summary()["curves"])
-            if self.fold.test:
-                log_scores(run, score_sequences(self.predictions()))
-            for name in (WEIGHTS, CARD):
-                run.log_file(storage.join(self.folder, "model", name), "model")
+            run.log_entries(self.entries)
+            run.log_model(storage.join(self.folder, "model"))
             run.end()
 
 
@@ -79,8 +83,10 @@ def train_missing(trials: Sequence[Trial], workers: int, recorder: Recorder, dis
         return
 
     def watch(status: Status) -> None:
-        trial = missing[status.folder]
-        display.progress(status.work, status.folder)
+        trial, cost = missing[status.folder], costs[status.folder]
+        display.progress(
+            sum(cost[stage] * share for stage, share in status.shares.items()), status.folder, resumable=True
+        )
         if status.finished:
             recorder.soon(status.folder, partial(trial.record, recorder))
         else:
@@ -89,30 +95,21 @@ def train_missing(trials: Sequence[Trial], workers: int, recorder: Recorder, dis
     display.stage("Starting Ray")
     with connected():
         # All trials count, finished or not: with the same threads, a resumed fold ends exactly as it would have.
-        placement = place(survey(), len(trials), workers, trials[0].recipe)
-        recordings = {r.sha256: r for trial in missing.values() for r in (*trial.fold.train, *trial.fold.test)}
-        clips = fill_store(list(recordings.values()), trials[0].recipe, display)
-        jobs = [FoldJob.of(t.fold, t.repeat, t.recipe, clips, t.backbone, t.folder) for t in missing.values()]
-        display.say(f"Training {len(jobs)} folds, {placement}.")
-        display.stage("Training", sum(job.work for job in jobs))
-        run_folds(jobs, placement, trials[0].run.path("ray"), watch)
+        placement = placement_for([trial.recipe for trial in trials], workers, trials[0].root, display)
+        jobs = []
+        for settings in sorted({settings_of(trial.recipe) for trial in missing.values()}):
+            alike = [trial for trial in missing.values() if settings_of(trial.recipe) == settings]
+            clips = fill_store(
+                (r for trial in alike for r in (*trial.fold.train, *trial.fold.test)), alike[0].recipe, display
+            )
+            jobs += [trial.job(clips) for trial in alike]
+        costs = {job.folder: job.stage_costs() for job in jobs}
+        display.say(f"Training {len(jobs)} model{'s' * (len(jobs) > 1)}, {placement}.")
+        display.stage("Training", sum(sum(cost.values()) for cost in costs.values()))
+        run_folds(jobs, placement, storage.join(trials[0].root, "ray"), watch)
 
 
-def with_truth(unscored: pa.Table, recordings: Mapping[str, Recording], repeat: int) -> pa.Table:
-    """The rows of labelled frames, with their truth."""
-    tables = [SCHEMA.empty_table()]
-    for keys, rows in split(unscored, ["video"]):
-        recording = recordings[keys["video"]]
-        truth = recording.labels_at(rows["frame"].to_numpy(), rows["seconds"].to_numpy())
-        added = {
-            "user": pa.repeat(recording.user, len(rows)),
-            "repeat": pa.repeat(repeat, len(rows)),
-            "truth": truth,
-        }
-        table = pa.table([added[name] if name in added else rows[name] for name in SCHEMA.names], SCHEMA)
-        tables.append(table.filter(truth != UNLABELLED))
-    return pa.concat_tables(tables)
-
-
-def log_scores(run: Run, entries: Sequence[dict[str, Any]]) -> None:
-    run.log_scores(flatten(means_by("mode", entries)) | flatten(means_by("mode", entries, of="gestures"), "gesture_f1"))
+def placement_for(recipes: Sequence[Recipe], workers: int, root: str, display: Display) -> Placement:
+    """For a trial of each recipe, with room for the largest."""
+    nodes = survey([root, storage.home()], display.say)
+    return place(nodes, len(recipes), workers, max(recipes, key=lambda recipe: step_bytes(recipe, workers)))

@@ -1,7 +1,7 @@
 """What a training job starts from: checked data, a recipe, initial weights and decoded frames."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import PurePath
@@ -11,11 +11,14 @@ from raygest import storage
 from raygest.config import Recipe, load_recipe
 from raygest.data import synthetic
 from raygest.data.dataset import Dataset, Recording, read_dataset
-from raygest.data.store import Clip, ensure_clip
+from raygest.data.store import Clip, ensure_clip, frame_store
+from raygest.data.folds import Fold
+from raygest.engine.job import Start
+from raygest.workflows.models import is_model, load
 from raygest.distributed.streams import map_unordered
 from raygest.engine.tensorfile import checksum, write_tensors
-from raygest.errors import InputError, RaygestError
-from raygest.models.weights import new_network, read_backbone
+from raygest.errors import InputError, RaygestError, require_extra
+from raygest.models.weights import backbone_of, new_network, read_backbone
 from raygest.workflows.display import Display
 
 
@@ -24,7 +27,10 @@ class Inputs:
     title: str
     recipe: Recipe
     dataset: Dataset
-    synthetic: bool
+
+    @property
+    def synthetic(self) -> bool:
+        return is_synthetic(self.dataset)
 
     def hashes(self) -> dict[str, Any]:
         return {r.name: {"user": r.user, **r.hashes()} for r in self.dataset.annotated}
@@ -36,36 +42,51 @@ def read_inputs(data: str | None, recipe_name: str | None, settings: Sequence[st
     recipe_name = recipe_name or os.environ.get("RAYGEST_RECIPE") or ("fast" if data else "demo")
     recipe = load_recipe(recipe_name, settings)
     display.stage("Checking the data")
-    generated = storage.join(storage.home(), f"synthetic-{synthetic.VERSION}")
-    dataset = read_dataset(data or synthetic.generate(generated), recipe.camera)
+    dataset = read_dataset(data or synthetic.generate(_generated_folder()), recipe.camera)
     dataset.require_sound()
     for note in dataset.notes:
         display.say(f"Note: {note}")
-    return Inputs(PurePath(recipe_name).stem, recipe, dataset, dataset.location.startswith(generated))
+    return Inputs(PurePath(recipe_name).stem, recipe, dataset)
 
 
-def check_workers(recipe: Recipe, workers: int) -> None:
+def is_synthetic(dataset: Dataset) -> bool:
+    return dataset.location.startswith(_generated_folder())
+
+
+def _generated_folder() -> str:
+    return storage.join(storage.home(), f"synthetic-{synthetic.VERSION}")
+
+
+def prepare(recipe: Recipe, folds: Sequence[Fold], workers: int) -> Start | None:
+    """Checks that the recipe can run on the folds, and puts its initial weights where every node can read them."""
     if recipe.batch_size < 2 * workers:
         raise InputError(f"--workers {workers} needs a batch_size of {2 * workers} or more, not {recipe.batch_size}")
-
-
-def stage_backbone(recipe: Recipe) -> str | None:
-    """Checks the initial weights against the network, and puts them where every node can read them."""
-    backbone = read_backbone(recipe.init)
-    if backbone is None:
+    if "tcn_rl" in recipe.modes:
+        require_extra("rl", "sb3_contrib", "the mode tcn_rl")
+    if recipe.init == "random":
         return None
-    new_network(recipe, 1, backbone)
+    if recipe.init != "imagenet" and is_model(recipe.init):
+        model = load(recipe.init)
+        backbone, trained_on = backbone_of(model.network.state_dict()), model.trained_on
+    else:
+        backbone, trained_on = read_backbone(recipe.init), []
+    for fold in folds:
+        if seen := [recording.name for recording in fold.test if recording.sha256 in trained_on]:
+            raise InputError(f"init={recipe.init}: the model trained on {seen[0]}, which fold {fold.name} holds out")
+    new_network(recipe.stages()[0], 1, backbone)
     location = storage.join(storage.home(), "weights", f"{checksum(backbone)}.safetensors")
     write_tensors(location, backbone)
-    return location
+    return Start(location, tuple(trained_on))
 
 
-def fill_store(recordings: Sequence[Recording], recipe: Recipe, display: Display) -> dict[str, Clip]:
+def fill_store(
+    recordings: Iterable[Recording], recipe: Recipe, display: Display, tasks: int | None = None
+) -> dict[str, Clip]:
     """The clip of each recording, by the hash of its video. Only those that the store lacks are decoded."""
-    display.stage("Filling the frame store", sum(recording.frames for recording in recordings))
-    longest_first = sorted(recordings, key=lambda recording: -recording.frames)
+    longest_first = sorted({r.sha256: r for r in recordings}.values(), key=lambda recording: -recording.frames)
+    display.stage("Filling the frame store", sum(recording.frames for recording in longest_first))
     clips, decoded = {}, 0
-    for recording, outcome in map_unordered(partial(ensure_clip, frame_store(), recipe), longest_first):
+    for recording, outcome in map_unordered(partial(ensure_clip, frame_store(), recipe), longest_first, tasks=tasks):
         if isinstance(outcome, RaygestError):
             raise outcome
         clips[recording.sha256], is_new = outcome
@@ -73,7 +94,3 @@ def fill_store(recordings: Sequence[Recording], recipe: Recipe, display: Display
         display.progress(recording.frames, recording.name)
     display.say(f"Decoded {decoded} videos; {len(clips) - decoded} were in the frame store.")
     return clips
-
-
-def frame_store() -> str:
-    return storage.join(storage.home(), "frames")

@@ -9,10 +9,15 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import PurePath
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
 
 from raygest import storage
 from raygest.errors import InputError
+
+if TYPE_CHECKING:
+    from raygest.tracking.runs import Run
 
 FORMAT = 1
 IDENTITY = "run.json"
@@ -37,12 +42,22 @@ class RunFolder:
     def results(self) -> dict[str, Any] | None:
         return read_results(self.location) if storage.is_file(self.path(RESULTS)) else None
 
-    def write_results(self, results: Mapping[str, Any]) -> dict[str, Any]:
+    def write_results(self, results: Mapping[str, Any], predictions: pa.Table) -> dict[str, Any]:
+        """`results.json` comes last: a folder that has it is complete."""
         versions = {"python": platform.python_version()} | {name: version(name) for name in PACKAGES}
-        storage.write_json(
-            self.path(RESULTS), {"format": FORMAT, **results, "settings": self.settings, "versions": versions}
-        )
-        return read_results(self.location)
+        whole = {"format": FORMAT, **results, "settings": self.settings, "versions": versions}
+        storage.write_table(self.path(PREDICTIONS), predictions)
+        storage.write_json(self.path(RESULTS), whole)
+        return whole
+
+    def record(self, run: "Run", results: Mapping[str, Any], status: str = "FINISHED") -> None:
+        """Completes the MLflow run of a folder that has its results."""
+        if not run.finished:
+            run.log_entries(results["videos"])
+            run.client.set_tag(run.id, "selection_score", results["selection_score"])
+            for name in (RESULTS, PREDICTIONS):
+                run.log_file(self.path(name))
+            run.end(status)
 
 
 def read_results(folder: str) -> dict[str, Any]:

@@ -5,7 +5,7 @@ import pytest
 
 from raygest import storage
 from raygest.data.dataset import read_dataset
-from raygest.data.folds import choose_folds, user_folds
+from raygest.data.folds import choose_folds, make_folds
 from raygest.errors import InputError
 from tests.support.commands import raygest, raygest_json
 from tests.support.videos import write_numbered
@@ -92,13 +92,13 @@ def test_a_missing_folder_is_named(tmp_path):
 
 def test_an_unknown_fold_is_named(task):
     with pytest.raises(InputError, match="no fold 'C'; the folds are B, D"):
-        choose_folds(user_folds(read_dataset(str(task))), ["B", "C"])
+        choose_folds(make_folds(read_dataset(str(task))), ["B", "C"])
 
 
 def test_suturing_has_its_known_counts_and_the_official_folds(reference):
     found = raygest_json("check", reference / "jigsaws/Suturing")
     assert (found["videos"], found["segments"], found["labelled_frames"]) == (39, 793, 129_166)
-    folds = user_folds(read_dataset(str(reference / "jigsaws/Suturing")))
+    folds = make_folds(read_dataset(str(reference / "jigsaws/Suturing")))
     official = reference / "jigsaws/Experimental_setup/Suturing/unBalanced/GestureRecognition/UserOut"
     assert len(folds) == 8
     for number, fold in enumerate(folds, 1):

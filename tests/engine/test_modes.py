@@ -101,7 +101,9 @@ def test_a_temporal_network_sees_exactly_as_far_as_it_says(name):
     torch.manual_seed(0)
     x = torch.randn(1, 8, 600, requires_grad=True)
     logits = TemporalModel(name, 8, 3).eval().network(x)[-1]
-    seen = [torch.autograd.grad(logits[0, t], x, retain_graph=True)[0][0].any(0).nonzero().max() - t for t in range(40, 48)]
+    seen = [
+        torch.autograd.grad(logits[0, t], x, retain_graph=True)[0][0].any(0).nonzero().max() - t for t in range(40, 48)
+    ]
     assert DESIGNS[name].reach - 3 <= max(seen) <= DESIGNS[name].reach
 
 
@@ -148,7 +150,15 @@ def test_a_lag_as_long_as_the_video_is_offline_decoding(monkeypatch):
 
 @pytest.mark.parametrize(
     ("name", "effort"),
-    [("st_cnn", 0.2), ("tcn_causal", 0.1), ("tcn_10", 0.1), ("tcn_75", 0.15), ("ms_tcn", 0.2), ("lstm", 0.6), ("state_tcn", 0.1)],
+    [
+        ("st_cnn", 0.2),
+        ("tcn_causal", 0.1),
+        ("tcn_10", 0.1),
+        ("tcn_75", 0.15),
+        ("ms_tcn", 0.2),
+        ("lstm", 0.6),
+        ("state_tcn", 0.1),
+    ],
 )
 def test_a_temporal_model_learns(name, effort):
     random = np.random.default_rng(0)

@@ -16,7 +16,7 @@ from raygest import storage
 from raygest.config import load_recipe
 from raygest.data.blocks import TrainingBlocks, in_process, steps_of, worker_rows
 from raygest.data.dataset import read_dataset
-from raygest.data.folds import user_folds
+from raygest.data.folds import make_folds
 from raygest.data.store import ensure_clip
 from raygest.engine.job import FoldJob
 from raygest.engine.fold import run_fold
@@ -37,7 +37,7 @@ def fold_job(data, folder, recipe=TINY, user="A", start=None):
     dataset = read_dataset(str(data))
     store = str(Path(folder).parent / "frames")
     clips = {recording.sha256: ensure_clip(store, recipe, recording)[0] for recording in dataset.recordings}
-    fold = next(fold for fold in user_folds(dataset) if fold.name == user)
+    fold = next(fold for fold in make_folds(dataset) if fold.name == user)
     return FoldJob.of(fold, 0, recipe, clips, start, str(folder))
 
 

@@ -1,8 +1,10 @@
 """A table with a row for each segment, in seconds, clock times or frames."""
 
+import re
+
 from raygest.data.annotations.segments import Annotation, Segment, annotation
 from raygest.data.annotations.times import Numbers
-from raygest.data.tables import Columns, Table, find_table
+from raygest.data.tables import Columns, Row, Table, find_table
 from raygest.errors import InputError
 
 FRAME_UNITS = ("_frame", "_frames")
@@ -33,7 +35,12 @@ def segments_of(table: Table) -> Annotation:
         )
     read, included = (numbers.frame, 1) if in_frames else (numbers.seconds, 0)
     segments = [
-        Segment(read(row, "start"), read(row, "end") + included, table.required(row, "label"), f"line {row.line}")
+        Segment(read(row, "start"), read(row, "end") + included, label_of(table, row), f"line {row.line}")
         for row in table.rows
     ]
     return annotation(table.location, "frames" if in_frames else "seconds", segments)
+
+
+def label_of(table: Table, row: Row) -> str:
+    """Without the apostrophe that keeps a spreadsheet from taking text for a formula."""
+    return re.sub(r"^'(?=[=+\-@])", "", table.required(row, "label"))

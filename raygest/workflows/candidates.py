@@ -1,0 +1,84 @@
+"""Scores one candidate of a search on inner folds. This runs inside a Tune trial."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from raygest import storage
+from raygest.config import Recipe
+from raygest.data.folds import Fold, make_folds
+from raygest.data.store import Clip, settings_of
+from raygest.distributed.placement import Placement
+from raygest.distributed.search import as_trainable, ensure_ray
+from raygest.distributed.workers import fit_fold
+from raygest.engine.fold import finished_fold
+from raygest.engine.train import Diverged
+from raygest.metrics.tables import Entry, means_by
+from raygest.tracking.runs import flatten
+from raygest.workflows.display import Display
+from raygest.workflows.folds import Trial, placement_for
+from raygest.workflows.inputs import fill_store, prepare, read_inputs
+
+DECODING_TASKS = 2
+
+
+@dataclass(frozen=True)
+class Judge:
+    """Everything but the candidate."""
+
+    recipe: Recipe
+    clips: Mapping[str, Clip]  # As the recipe stores them.
+    placement: Placement
+    folder: str
+
+    def scores(self, folds: Sequence[Fold], settings: Mapping[str, Any]) -> Iterator[dict[str, float]]:
+        """The mean scores so far, after each fold. What an earlier attempt finished is only read."""
+        recipe = self.recipe.updated(settings, "the candidate")
+        start, clips = prepare(recipe, folds, self.placement.workers), self.clips
+        if settings_of(recipe) != settings_of(self.recipe):
+            clips = fill_store(
+                (r for fold in folds for r in (*fold.train, *fold.test)), recipe, Display(), DECODING_TASKS
+            )
+        identity = [
+            recipe.model_dump(),
+            start and start.weights,
+            [[r.hashes() for r in (*f.train, *f.test)] for f in folds],
+        ]
+        root = storage.join(self.folder, hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:16])
+        entries: list[Entry] = []
+        for fold in folds:
+            trial = Trial(root, fold, 0, recipe, start)
+            self._fit(trial, clips)
+            entries += trial.entries
+            yield flatten(means_by("mode", entries))
+
+    def _fit(self, trial: Trial, clips: Mapping[str, Clip]) -> None:
+        verdict = storage.join(trial.folder, "diverged.txt")
+        if storage.is_file(verdict):
+            raise Diverged(storage.read_text(verdict))
+        try:
+            if not finished_fold(trial.folder):
+                fit_fold(trial.job(clips), self.placement)
+        except Diverged as error:
+            storage.write_bytes(verdict, str(error).encode())
+            raise
+        finally:
+            for large in ("model", "outputs.safetensors"):
+                storage.remove(storage.join(trial.folder, large))
+
+
+def trainable(data: str, recipe: str = "fast", *, split: str | int = 3, workers: int = 1, at_once: int = 4) -> Any:
+    """A Ray Tune trainable, whose config holds recipe keys.
+
+    It trains on each fold of the split in turn, and after each reports the mean scores so far, such as
+    `window/accuracy`. Those are selection scores. `at_once` is how many trials should share the cluster.
+    """
+    inputs = read_inputs(data, recipe, (), Display())
+    folds, folder = make_folds(inputs.dataset, str(split)), storage.join(storage.home(), "candidates")
+    ensure_ray()
+    placement = placement_for([inputs.recipe] * at_once, workers, folder, Display())
+    judge = Judge(inputs.recipe, fill_store(inputs.dataset.annotated, inputs.recipe, Display()), placement, folder)
+    return as_trainable(partial(judge.scores, folds))
