@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo test lint
+.PHONY: setup demo test test-cluster lint
 
 setup: .venv/installed
 
@@ -14,7 +14,10 @@ demo: setup
 	RAYGEST_DATA= $(BIN)/raygest louo --recipe demo
 
 test: setup
-	$(BIN)/pytest
+	$(BIN)/pytest -m 'not slow'
+
+test-cluster: setup
+	$(BIN)/pytest -m slow
 
 lint: setup
 	$(BIN)/ruff check .

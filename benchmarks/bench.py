@@ -16,8 +16,8 @@ from raygest.data.dataset import Dataset, read_dataset
 from raygest.data.folds import make_folds
 from raygest.data.store import ensure_clip
 from raygest.data.video import centre
-from raygest.engine.job import FoldJob
 from raygest.engine.hardware import Hardware
+from raygest.engine.job import FoldJob
 
 
 class Row(NamedTuple):

@@ -1,6 +1,7 @@
 """Errors whose message is meant for the user. Anything else that is raised is a bug or an outage."""
 
 import importlib.util
+import re
 
 
 class RaygestError(Exception):
@@ -18,3 +19,8 @@ class InputError(RaygestError):
 def require_extra(extra: str, module: str, purpose: str) -> None:
     if importlib.util.find_spec(module) is None:
         raise InputError(f"{purpose} needs the extra `{extra}`: in a clone of raygest, run pip install '.[{extra}]'")
+
+
+def without_passwords(text: str) -> str:
+    """Text with the credentials and the queries of its URLs taken out."""
+    return re.sub(r"(://[^\s?]*)\?\S*", r"\1", re.sub(r"://[^/\s]*@", "://", text))

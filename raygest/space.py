@@ -46,7 +46,10 @@ class Space:
         return [recipe] + [changed for change in changes if (changed := _if_possible(recipe, change))]
 
     def to_json(self) -> dict[str, Any]:
-        return {key: values.model_dump() if isinstance(values, Range) else values for key, values in self.keys.items()}
+        return {
+            key: values.model_dump(exclude_none=True) if isinstance(values, Range) else values
+            for key, values in self.keys.items()
+        }
 
 
 def read_space(name: str) -> Space:

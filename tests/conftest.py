@@ -1,6 +1,7 @@
 import os
 import shutil
 import uuid
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -13,7 +14,7 @@ for name in [name for name in os.environ if name.startswith(("AWS_", "MLFLOW_"))
     del os.environ[name]
 for name in ("RAY_ADDRESS", "RAYGEST_DATA", "RAYGEST_RECIPE"):
     os.environ.pop(name, None)
-os.environ.update(environment.QUIET, AWS_EC2_METADATA_DISABLED="true", HF_HUB_OFFLINE="1")
+os.environ.update(environment.QUIET | environment.MLFLOW, AWS_EC2_METADATA_DISABLED="true", HF_HUB_OFFLINE="1")
 if not shutil.which("nvidia-smi"):
     os.environ["TRITON_INTERPRET"] = "1"
 
@@ -66,3 +67,25 @@ def head(s3_server, tmp_path_factory):
 
     with ray_head(tmp_path_factory.mktemp("head"), "--num-cpus=4") as head:
         yield head
+
+
+@pytest.fixture
+def s3_proxy(s3_server, monkeypatch):
+    """This process and its children reach S3 through a relay that can misbehave."""
+    from raygest.storage import s3
+    from tests.support.proxy import Proxy
+
+    with Proxy(s3_server["AWS_ENDPOINT_URL"]) as proxy:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", proxy.url)
+        monkeypatch.setattr(s3, "client", cache(s3.client.__wrapped__))
+        monkeypatch.setattr(s3, "arrow_filesystem", cache(s3.arrow_filesystem.__wrapped__))
+        yield proxy
+
+
+@pytest.fixture(scope="session")
+def trained(manifest, tmp_path_factory):
+    """The finished fold of user A, with a model that is small but tells gestures apart."""
+    from tests.support.engine import TINY, finish, fold_job
+
+    keys = {"size": 24, "epochs": 20, "snippets_per_epoch": 24, "jitter": 0, "mixup": 0, "store_fps": 10}
+    return finish(fold_job(manifest, tmp_path_factory.mktemp("trained") / "fold", TINY.updated(keys)))

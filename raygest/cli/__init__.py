@@ -18,14 +18,8 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (
-    files.check,
-    jobs.louo,
-    jobs.tune,
-    jobs.evaluate,
-    models.predict,
-    files.score,
-    models.models,
-    models.export,
+    *(files.check, jobs.louo, jobs.tune, jobs.evaluate),
+    *(models.predict, files.score, files.report, models.models, models.export, files.store),
 ):
     app.command()(command)
 

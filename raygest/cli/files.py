@@ -52,14 +52,47 @@ def score(
     truth: Annotated[str, Argument(metavar="TRUTH", help="A label file, or a folder of them.")],
     predicted: Annotated[str, Argument(metavar="PREDICTED", help="Likewise. Folders are matched by file stem.")],
     fps: Annotated[float | None, Option(min=1e-3, help="The frame rate, to compare seconds with frames.")] = None,
+    tier: Annotated[str, Option(metavar="NAME", help="The tier or subject to read, where a file has several.")] = "",
     as_json: Json = False,
 ) -> None:
     """Score label files from any tool with the paper's metrics."""
     from raygest.cli.terminal import plain_console, score_table
     from raygest.workflows.score import score_files
 
-    scores = score_files(truth, predicted, fps)
+    scores = score_files(truth, predicted, fps, tier)
     if as_json:
         print(json.dumps(scores, indent=1))
     else:
         plain_console().print(score_table("Video", scores["videos"] | {"(mean)": scores["summary"]}))
+
+
+def store(
+    clear: Annotated[bool, Option("--clear", help="Delete it all. Jobs rebuild what they need.")] = False,
+) -> None:
+    """Show the frame store and this machine's cache of it. Do not clear them while a job runs."""
+    from raygest import storage
+    from raygest.data.cache import cache_folder
+    from raygest.data.store import frame_store
+
+    storage.require_reachable(storage.home())
+    for folder in (frame_store(), str(cache_folder())):
+        sizes = storage.list_files(folder)
+        count = sum(name.endswith(".arrow") for name in sizes)
+        if clear:
+            storage.remove(folder)
+        print(f"{folder}: {'cleared ' * clear}{count} files, {sum(sizes.values()) / 2**30:.2f} GiB")
+
+
+def report(
+    runs: Annotated[list[str], Argument(metavar="RUN...", help="Run folders. The others are compared with the first.")],
+    out: Annotated[
+        str | None, Option(metavar="FILE", help="An .html page, or the main table as .tex, .md or .csv.")
+    ] = None,
+    export: Annotated[
+        str | None, Option(metavar="FOLDER", help="Also write every table, and every figure as SVG.")
+    ] = None,
+) -> None:
+    """Write the report of a run, or a comparison of several."""
+    from raygest.workflows.report import write_report
+
+    print(f"Wrote {write_report(runs, out, export)}")

@@ -5,7 +5,18 @@ from typing import Annotated
 from typer import Option
 
 from raygest.cli.options import (
-    Data, Folds, ModelName, OptionalData, Out, RecipeName, Register, Repeats, Settings, Split, Workers, names,
+    Data,
+    Folds,
+    ModelName,
+    OptionalData,
+    Out,
+    RecipeName,
+    Register,
+    Repeats,
+    Settings,
+    Split,
+    Workers,
+    names,
 )  # fmt: skip
 
 

@@ -17,6 +17,7 @@ from raygest import storage
 from raygest.errors import RaygestError
 from raygest.metrics.scores import TITLES
 from raygest.report.notes import notes_on
+from raygest.report.text import look_ahead
 from raygest.workflows.display import Display
 
 MEASURE_SECONDS = 15  # Of steady work, before a time is promised.
@@ -41,7 +42,7 @@ def score_table(first: str, rows: Mapping[str, Mapping[str, Any]]) -> Table:
     for title in ["Look-ahead"] * has_delay + list(TITLES.values()):
         table.add_column(title, justify="right")
     for name, scores in rows.items():
-        delay = "video" if scores.get("look_ahead_seconds") is None else f"{scores['look_ahead_seconds']:g} s"
+        delay = look_ahead(scores.get("look_ahead_seconds"))
         table.add_row(name, *[delay] * has_delay, *(f"{scores[metric]:.1f}" for metric in TITLES))
     return table
 
@@ -125,7 +126,9 @@ class Terminal(Display):
             self.say(note)
         if seen := results.get("trained_on", {}).get("summary"):
             self._console.print(score_table("Trained on", seen))
-        self.say(f"Took {duration(results['wall_seconds'])}.\nResults: {folder}\nMLflow:  {shown_uri()}")
+        self.say(
+            f"Took {duration(results['wall_seconds'])}.\nResults: {folder}\nReport:  {folder}/report.html\nMLflow:  {shown_uri()}"
+        )
 
     @contextmanager
     def log_to(self, name: str) -> Iterator[None]:

@@ -2,12 +2,15 @@
 
 import re
 import unicodedata
-from collections import Counter
-from dataclasses import dataclass, field
-from pathlib import PurePath
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import PurePath, PureWindowsPath
 
 from raygest import storage
-from raygest.data.tables import Columns, find_table
+from raygest.data.annotations import Annotation, read_annotation, spreadsheet
+from raygest.data.tables import Columns, Row, find_table
 from raygest.errors import InputError
 
 MAX_VIDEOS = 100_000
@@ -18,6 +21,7 @@ MANIFEST: Columns = {
     "annotation": ["annotation", "annotations", "annotation_path", "annotation_file"],
     "user": ["user", "surgeon", "subject"],
     "trial": ["trial"],
+    "tier": ["tier"],
 }
 
 
@@ -25,7 +29,7 @@ MANIFEST: Columns = {
 class Entry:
     name: str
     video: str
-    annotation: str | None
+    annotation: Callable[[], Annotation] | None  # Reads it.
     user: str
     trial: str = ""
 
@@ -39,6 +43,7 @@ class Catalog:
 def read_catalog(data: str, camera: str) -> Catalog:
     """DATA is a manifest, a folder with a `manifest.csv`, a JIGSAWS task, or a folder of bare videos."""
     data = storage.absolute(data)
+    storage.require_reachable(data)
     if storage.is_file(data):
         catalog = _from_manifest(data)
     elif storage.is_file(manifest := storage.join(data, "manifest.csv")):
@@ -80,7 +85,8 @@ def _from_folder(folder: str, camera: str) -> Catalog:
         chosen = [(match, video) for match, video in views if match["camera"] in (camera, None)]
         if len(chosen) == 1:
             match, video = chosen[0]
-            entry = Entry(name, video, transcriptions.get(name), match["user"], str(int(match["trial"])))
+            read = partial(read_annotation, transcriptions[name]) if name in transcriptions else None
+            entry = Entry(name, video, read, match["user"], str(int(match["trial"])))
             catalog.entries.append(entry)
         elif chosen:
             catalog.problems.append(f"{chosen[0][1]} and {chosen[1][1]}: two {camera} videos of one trial")
@@ -94,27 +100,37 @@ def _from_folder(folder: str, camera: str) -> Catalog:
 def _from_manifest(location: str) -> Catalog:
     if PurePath(location).suffix.lower() in VIDEO_SUFFIXES:
         raise InputError(f"{location}: this is one video; expected a folder or a manifest")
-    table = find_table(storage.read_text(location), location, MANIFEST, ("annotation", "user", "trial"))
+    optional = [column for column in MANIFEST | spreadsheet.COLUMNS if column != "video"]
+    table = find_table(storage.read_text(location), location, {**MANIFEST, **spreadsheet.COLUMNS}, optional)
     if table is None:
         raise InputError(f"{location}: no header with the columns video, annotation and user")
-    catalog = Catalog()
-    rows, lines = [], {}
+    holds_segments = "annotation" not in table.headings and set(spreadsheet.COLUMNS) <= set(table.headings)
+    catalog, videos = Catalog(), defaultdict[str, list[Row]](list)
     for row in table.rows:
-        video = row["video"] and _beside(location, row["video"])
-        if not video:
-            catalog.problems.append(f"{location}, line {row.line}: the video is empty")
-        elif lines.setdefault(video, row.line) != row.line:
-            catalog.problems.append(f"{location}, line {row.line}: the same video as line {lines[video]}")
+        if row["video"]:
+            videos[_beside(location, row["video"])].append(row)
         else:
-            rows.append((video, row))
-    for name, (video, row) in zip(_names([video for video, _ in rows]), rows, strict=True):
-        annotation = _beside(location, row["annotation"]) if row["annotation"] else None
-        catalog.entries.append(Entry(name, video, annotation, row["user"], row["trial"]))
+            catalog.problems.append(f"{location}, {row.place}: the video is empty")
+    for name, (video, (first, *others)) in zip(_names(list(videos)), videos.items(), strict=True):
+        read = None
+        if holds_segments:
+            read = partial(spreadsheet.segments_of, replace(table, rows=[first, *others]))
+            others = [row for row in others if (row["user"], row["trial"]) != (first["user"], first["trial"])]
+        elif first["annotation"]:
+            read = partial(read_annotation, _beside(location, first["annotation"]), first["tier"], video)
+        if others:
+            cause = ", but another user or trial" * holds_segments
+            catalog.problems.append(f"{location}, {others[0].place}: the same video as {first.place}{cause}")
+        catalog.entries.append(Entry(name, video, read, first["user"], first["trial"]))
     catalog.entries.sort(key=lambda entry: entry.name)
     return catalog
 
 
 def _beside(manifest: str, written: str) -> str:
+    if re.match(r"[A-Za-z]:[\\/]", written):  # A whole Windows path: the longest end of it that is here.
+        parts = PureWindowsPath(written).parts[1:]
+        ends = (storage.join(manifest, "..", *parts[start:]) for start in range(len(parts)))
+        return next(filter(storage.is_file, ends), storage.join(manifest, "..", *parts[-1:]))
     location = storage.join(manifest, "..", written.replace("\\", "/"))
     if location.isascii() or storage.is_file(location):
         return location

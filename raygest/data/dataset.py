@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from raygest import storage
-from raygest.data.annotations import UNLABELLED, Annotation, read_annotation
+from raygest.data.annotations import UNLABELLED, Annotation
 from raygest.data.catalog import Entry, read_catalog
 from raygest.data.video import Frame, Timeline, read_timeline
 from raygest.errors import InputError
@@ -123,7 +123,7 @@ def _inspect(entry: Entry) -> Dataset:
     found = Dataset(entry.video)
     annotation = None
     try:
-        annotation = read_annotation(entry.annotation) if entry.annotation else None
+        annotation = entry.annotation() if entry.annotation else None
     except InputError as error:
         found.problems.append(str(error))
     try:
@@ -133,6 +133,8 @@ def _inspect(entry: Entry) -> Dataset:
         found.problems.append(str(error))
         return found
     frames, labelled = len(timeline.seconds), 0
+    if annotation and annotation.fps and abs(annotation.fps * timeline.duration_seconds - frames) > 1:
+        annotation = annotation.in_seconds(annotation.fps)
     if annotation:
         labelled = int(np.sum(annotation.labels_at(np.arange(frames), timeline.seconds) != UNLABELLED))
         _compare_lengths(annotation, entry.video, timeline, found)
@@ -152,9 +154,9 @@ def _compare_lengths(annotation: Annotation, video: str, timeline: Timeline, fou
         holds += f" ({frames} frames of the {timeline.frames_in_header} that its header claims)"
     if annotation.length is not None and abs(annotation.length - frames) > OVERRUN["frames"]:
         found.problems.append(f"{annotation.location}: labels {annotation.length} frames, but {holds}")
-    elif annotation.end > length + 0.01:
+    elif annotation.end - (annotation.step - 1) > length + 0.01:
         overrun = f"{annotation.location}, {annotation.segments[-1].place}: runs to {annotation.end:.10g} {unit}"
-        if annotation.end > length + OVERRUN[unit]:
+        if annotation.end - (annotation.step - 1) > length + OVERRUN[unit]:
             found.problems.append(f"{overrun}, but {holds}")
         else:
             found.notes.append(f"{overrun}, and {holds}; taken as rounding")

@@ -73,11 +73,10 @@ def _from_files(recordings: Sequence[Recording], folder: str) -> list[Fold]:
     """JIGSAWS's `<fold>/itr_1/{Train,Test}.txt`, or MS-TCN's `{train,test}.<fold>.bundle`."""
     files: dict[str, dict[str, str]] = {}
     for path in visible_files(folder):
-        if match := BUNDLE.fullmatch(path.name) or LISTING.fullmatch(path.name):
-            # For gesture recognition, JIGSAWS's further iterations repeat the first.
-            if not re.fullmatch(r"itr_(?!1$)\d+", path.parent.name):
-                name = match.groupdict().get("fold") or str(path.parent).removesuffix("/itr_1")
-                files.setdefault(name, {})[match["side"].lower()] = storage.join(folder, str(path))
+        match = BUNDLE.fullmatch(path.name) or LISTING.fullmatch(path.name)
+        if match and not re.fullmatch(r"itr_(?!1$)\d+", path.parent.name):  # A fold is read from its first iteration.
+            name = match.groupdict().get("fold") or str(path.parent).removesuffix("/itr_1")
+            files.setdefault(name, {})[match["side"].lower()] = storage.join(folder, str(path))
     folds = []
     for name in natural_order(files):
         sides = {side: _listed(location, recordings) for side, location in files[name].items()}

@@ -7,13 +7,12 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from urllib.parse import urlsplit
 
 import av
 
 from raygest import storage
 from raygest.data.video import Frame, Sample, Sampler, decode, timed_frames
-from raygest.errors import InputError
+from raygest.errors import InputError, without_passwords
 
 WAITING_SAMPLES = 3
 TIMEOUT_SECONDS = 15
@@ -37,7 +36,7 @@ def live_samples(source: str, fps: float, side: int) -> Iterator[tuple[Sample, i
         except Exception as error:
             waiting.put(error)
 
-    threading.Thread(target=read, daemon=True).start()
+    threading.Thread(target=read, name="live", daemon=True).start()
     expected = 0
     try:
         while (item := waiting.get()) is not None:
@@ -55,8 +54,7 @@ def _frames(source: str) -> Iterator[Frame]:
             return _received(source, source, "avfoundation")
         return _received(f"/dev/video{source}" if source.isdigit() else source, f"camera {source}", "v4l2")
     if "://" in source and not storage.is_s3(source):
-        parts = urlsplit(source)  # Cameras' URLs often hold a password.
-        return _received(source, f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}", None)
+        return _received(source, without_passwords(source), None)
     return _played(source)
 
 

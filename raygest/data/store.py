@@ -19,10 +19,12 @@ import pyarrow as pa
 from raygest import storage
 from raygest.config import Recipe
 from raygest.data import video
+from raygest.data.cache import cached_copy
 from raygest.data.dataset import Recording
 
 VERSION = 1
 FRAMES_PER_BATCH = 16
+OPEN_FILES = 128
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +60,7 @@ def ensure_clip(store: str, recipe: Recipe, recording: Recording) -> tuple[Clip,
     clip = _verified(location) if storage.is_file(location) else None
     is_new = clip is None
     if clip is None:
-        with recording.opened() as path, storage.writing(location) as target:
+        with recording.opened() as path, storage.writing(location, durable=False) as target:
             frames = video.decode(path, recording.video, recipe.decoder, threads=1)
             samples = video.Sampler(recipe.store_fps, recipe.stored_side).over(recording.verified(frames))
             clip = _write(samples, str(target), location)
@@ -88,7 +90,7 @@ def _write(samples: Iterator[video.Sample], path: str, location: str) -> Clip:
 def _verified(location: str) -> Clip | None:
     frames, seconds = [], []
     try:
-        with _open(location, mapped=False) as file:
+        with _open(location) as file:
             reader = pa.ipc.open_file(file)
             shape = tuple(json.loads(reader.schema.metadata[b"shape"]))
             for batch in map(reader.get_batch, range(reader.num_record_batches)):
@@ -112,13 +114,16 @@ def _pixels(batch: pa.RecordBatch) -> np.ndarray:
     return np.frombuffer(column.buffers()[1], np.uint8, len(column) * column.type.byte_width)
 
 
-def _open(location: str, mapped: bool) -> Any:
-    if not storage.is_s3(location):
-        return pa.memory_map(location) if mapped else pa.OSFile(location)
+def _open(location: str) -> Any:
     filesystem, path = storage.arrow_filesystem(location)
     return filesystem.open_input_file(path)
 
 
-@lru_cache(maxsize=128)
+@lru_cache(maxsize=OPEN_FILES)
 def _reader(location: str, stamp: int) -> Any:
-    return pa.ipc.open_file(_open(location, mapped=True))
+    """Maps a local file or the node's copy. What the cache has no room for is read from S3 in ranges."""
+    if not storage.is_s3(location):
+        return pa.ipc.open_file(pa.memory_map(location))
+    remote = _open(location)
+    copy = cached_copy(location, remote.size(), stamp, lambda path: _verified(path) is not None)
+    return pa.ipc.open_file(pa.memory_map(copy) if copy else remote)

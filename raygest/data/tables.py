@@ -20,6 +20,10 @@ class Row:
     line: int
     cells: dict[str, str]
 
+    @property
+    def place(self) -> str:
+        return f"line {self.line}"
+
     def __getitem__(self, column: str) -> str:
         return self.cells.get(column, "")
 

@@ -13,7 +13,10 @@ import ray
 from raygest.distributed import environment
 from raygest.errors import InputError
 
-PASSED_ON = ("RAYGEST_CHECKPOINT_SECONDS",)  # No secrets: a runtime environment is shown in Ray's logs.
+PASSED_ON = (
+    "RAYGEST_CACHE_GIB",
+    "RAYGEST_CHECKPOINT_SECONDS",
+)  # No secrets: a runtime environment is shown in Ray's logs.
 
 
 @contextmanager

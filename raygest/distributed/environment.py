@@ -10,6 +10,12 @@ QUIET = {
     "MLFLOW_MODEL_CATALOG_URI": "",
     "HF_HUB_DISABLE_TELEMETRY": "1",
 }
+MLFLOW = {  # By default, MLflow tries an absent server for minutes.
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "3",
+    "MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR": "1",
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+    "MLFLOW_LOGGING_LEVEL": "WARNING",
+}
 TUNE = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",  # The run folder and MLflow are the record.
     "TUNE_DISABLE_SIGINT_HANDLER": "1",  # Ctrl-C ends the job at once; the same command resumes it.
@@ -18,7 +24,7 @@ TUNE = {
 WORKERS = {
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.25",
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # A process for each trial, of no use beside timed checkpoints.
-    "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "300",
+    "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "120",
     "THP_MEM_ALLOC_ENABLE": "1",  # Huge pages for torch's large CPU tensors.
 }
 
@@ -30,7 +36,7 @@ def has_cluster() -> bool:
 
 def prepare() -> None:
     """Switches telemetry off. A Ray that we start will listen on loopback only, and demand a token."""
-    for name, value in (QUIET | TUNE | WORKERS).items():
+    for name, value in (QUIET | MLFLOW | TUNE | WORKERS).items():
         os.environ.setdefault(name, value)
     if not has_cluster():
         os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"

@@ -8,8 +8,8 @@ import ray
 from ray._private.state import state
 
 from raygest import storage
-from raygest.distributed.placement import GIB, Node
-from raygest.errors import InputError
+from raygest.distributed.placement import GIB, Node, Placement
+from raygest.errors import InputError, RaygestError
 
 NODE_ID = "ray.io/node-id"
 WAITING_NOTICE_SECONDS = 120
@@ -30,6 +30,13 @@ def survey(shared: Sequence[str], say: Callable[[str], None]) -> list[Node]:
             _require_shared(folder, {node["NodeID"]: node["NodeManagerAddress"] for node in alive})
     nodes = planned or [_node(node["Resources"]) for node in alive]
     return [replace(node, gpu_memory_bytes=gpu_memory) for node in nodes]
+
+
+def require_room(placement: Placement) -> None:
+    """For when nodes have been lost since the placement was made."""
+    nodes = _planned_nodes() or [_node(node["Resources"]) for node in ray.nodes() if node["Alive"]]
+    if sum(map(placement.workers_on, nodes)) < placement.workers:
+        raise RaygestError(f"the cluster has lost the room for one fold ({placement}); repeat the command to go on")
 
 
 def this_node() -> dict[str, str]:

@@ -37,6 +37,9 @@ class Placement:
         """NCCL refuses two workers on one card."""
         return "nccl" if self.gpus == 1 else "gloo"
 
+    def workers_on(self, node: Node) -> int:
+        return int(min(node.cpus // self.cpus, node.gpus * int(1 / self.gpus) if self.gpus else math.inf))
+
     def __str__(self) -> str:
         share = f"{self.cpus} CPU{'s' * (self.cpus > 1)}" + (f" and {self.gpus:.2g} GPU" if self.gpus else "")
         return f"{self.trials} at a time, each with {self.workers} worker{'s' * (self.workers > 1)} of {share}"

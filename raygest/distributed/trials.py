@@ -14,8 +14,8 @@ from raygest import storage
 from raygest.distributed.nodes import this_node
 from raygest.distributed.placement import Placement
 from raygest.distributed.workers import ATTEMPTS, fit_fold
-from raygest.engine.job import FoldJob
 from raygest.engine.fold import Status, finished_fold
+from raygest.engine.job import FoldJob
 from raygest.errors import RaygestError
 
 DRIVER_RESOURCES = {"cpu": 0, "memory": 1 << 20}  # Tune refuses a trial that asks for nothing at all.

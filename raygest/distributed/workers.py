@@ -15,14 +15,16 @@ import torch.distributed as dist
 from ray.train.backend import Backend
 from ray.train.collective import broadcast_from_rank_zero
 from ray.train.torch import TorchConfig, TorchTrainer, get_device
+from ray.train.v2._internal.exceptions import WorkerGroupStartupTimeoutError
 from ray.util.queue import Queue
 
 from raygest import storage
+from raygest.distributed.nodes import require_room
 from raygest.distributed.placement import Placement
 from raygest.distributed.streams import feed
-from raygest.engine.job import FoldJob
 from raygest.engine.fold import Status, finished_fold, run_fold
 from raygest.engine.hardware import Hardware
+from raygest.engine.job import FoldJob
 from raygest.engine.team import Team
 from raygest.engine.train import Worker
 from raygest.errors import RaygestError
@@ -32,32 +34,41 @@ ATTEMPTS = 4
 
 def fit_fold(job: FoldJob, placement: Placement, statuses: Queue | None = None) -> None:
     """Runs a fold unless it is finished. After a crash it goes on from its checkpoint, a few times at most."""
-    scratch = storage.join(job.folder, "ray")
-    filesystem, path = storage.arrow_filesystem(scratch)
-    for attempt in range(1, ATTEMPTS + 1):
-        if finished_fold(job.folder):
-            break
-        trainer = TorchTrainer(
-            _work,
-            train_loop_config={"job": ray.put(job), "placement": placement, "statuses": statuses},
-            torch_config=_OwnRendezvous(),
-            scaling_config=ray.train.ScalingConfig(
-                num_workers=placement.workers,
-                use_gpu=placement.gpus > 0,
-                resources_per_worker={"CPU": placement.cpus, "GPU": placement.gpus},
-            ),
-            run_config=ray.train.RunConfig(name=uuid.uuid4().hex, storage_path=path, storage_filesystem=filesystem),
-        )
+    crashes = 0
+    while not finished_fold(job.folder):
         try:
-            trainer.fit()
+            _trainer(job, placement, statuses).fit()
         except ray.train.TrainingFailedError as error:
+            if isinstance(getattr(error, "controller_failure", None), WorkerGroupStartupTimeoutError):
+                require_room(placement)  # If there is room, others are using it, or its nodes are still starting.
+                continue
             causes = list(getattr(error, "worker_failures", {}).values()) or [error]
             if final := next((cause for cause in causes if isinstance(cause, RaygestError)), None):
                 raise final from None
-            if attempt == ATTEMPTS:
+            if (crashes := crashes + 1) == ATTEMPTS:
                 reason = str(causes[0]).strip().splitlines()[-1]
-                raise RaygestError(f"fold {job.name} failed {ATTEMPTS} times, the last with: {reason}") from error
-    storage.remove(scratch)
+                raise RaygestError(f"fold {job.name} crashed {ATTEMPTS} times, the last with: {reason}") from error
+    storage.remove(storage.join(job.folder, "ray"))
+
+
+def _trainer(job: FoldJob, placement: Placement, statuses: Queue | None) -> TorchTrainer:
+    filesystem, path = storage.arrow_filesystem(storage.join(job.folder, "ray"))
+    return TorchTrainer(
+        _work,
+        train_loop_config={"job": ray.put(job), "placement": placement, "statuses": statuses},
+        torch_config=_OwnRendezvous(),
+        scaling_config=ray.train.ScalingConfig(
+            num_workers=placement.workers,
+            use_gpu=placement.gpus > 0,
+            resources_per_worker={"CPU": placement.cpus, "GPU": placement.gpus},
+        ),
+        run_config=ray.train.RunConfig(
+            name=uuid.uuid4().hex,
+            storage_path=path,
+            storage_filesystem=filesystem,
+            failure_config=ray.train.FailureConfig(controller_failure_limit=0),
+        ),
+    )
 
 
 def _work(config: dict[str, Any]) -> None:

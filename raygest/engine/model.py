@@ -17,11 +17,11 @@ from raygest.config import Recipe
 from raygest.data.video import Frame, decode
 from raygest.engine import decoders
 from raygest.engine.hardware import Hardware
-from raygest.engine.reading import Reading, Segment, read_frames
-from raygest.engine.stream import Stream
 from raygest.engine.modes import MODES, Labeller, thinning
 from raygest.engine.pixels import DEVIATION, MEAN
 from raygest.engine.predictor import Outputs, Predictor
+from raygest.engine.reading import Reading, Segment, read_frames
+from raygest.engine.stream import Stream
 from raygest.engine.tensorfile import below, prefixed, read_tensors, write_tensors
 from raygest.errors import InputError
 from raygest.models.weights import new_network, shortcut_type

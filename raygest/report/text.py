@@ -38,3 +38,7 @@ def markdown(text: str) -> str:
 def clock(seconds: float) -> str:
     minutes, milliseconds = divmod(round(1000 * seconds), 60_000)
     return f"{minutes // 60:02}:{minutes % 60:02}:{milliseconds / 1000:06.3f}"
+
+
+def look_ahead(seconds: float | None) -> str:
+    return "video" if seconds is None else f"{seconds:g} s"

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any, Self
 
-from raygest.errors import RaygestError
+from raygest.errors import RaygestError, without_passwords
 from raygest.tracking.runs import Run, connect, shown_uri
 
 logger = logging.getLogger(__name__)
@@ -31,8 +31,8 @@ class Recorder:
         try:
             for run in self._runs.values() if kind else ():
                 run.end("KILLED" if kind is KeyboardInterrupt else "FAILED")
-        except Exception:
-            logger.exception("MLflow failed")
+        except Exception as error:
+            _log(error)
 
     def parent(self) -> Run:
         if "" not in self._runs:
@@ -52,19 +52,22 @@ class Recorder:
             self._waiting[topic] = write
 
     @contextmanager
-    def finishing(self) -> Iterator[None]:
-        """For the last writes, which must make the record whole."""
+    def finishing(self, warn: Callable[[str], None] | None) -> Iterator[None]:
+        """For the last writes, which make the record whole. Without `warn`, their failure is an error."""
         self._thread.shutdown(cancel_futures=True)
         try:
             yield
         except RaygestError:
             raise
         except Exception as error:
-            logger.exception("MLflow failed")
-            raise RaygestError(
-                f"{shown_uri()}: the MLflow record is incomplete ({type(error).__name__}). "
-                "The results are safe; repeat the command to complete it"
-            ) from None
+            _log(error)
+            message = (
+                f"The MLflow record at {shown_uri()} is incomplete ({type(error).__name__}). "
+                "The results are safe; repeat the command to complete the record."
+            )
+            if warn is None:
+                raise RaygestError(message) from None
+            warn(message)
 
     def _attempt(self, topic: str) -> None:
         with self._lock:
@@ -72,4 +75,8 @@ class Recorder:
         try:
             write()
         except Exception as error:
-            logger.warning("MLflow failed, and will be tried again: %s", type(error).__name__)
+            _log(error)
+
+
+def _log(error: Exception) -> None:
+    logger.warning("MLflow failed: %s", without_passwords(f"{type(error).__name__}: {error}"))

@@ -12,13 +12,13 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param
 
 from raygest import storage
+from raygest.errors import without_passwords
 from raygest.metrics.tables import Entry, means_by
 from raygest.tracking.pyfunc import save_pyfunc
 
@@ -30,9 +30,7 @@ def tracking_uri() -> str:
 
 
 def shown_uri() -> str:
-    """The tracking URI without any password in it."""
-    parts = urlsplit(tracking_uri())
-    return parts._replace(netloc=parts.netloc.rpartition("@")[2], query="").geturl() if parts.netloc else tracking_uri()
+    return without_passwords(tracking_uri())
 
 
 def connect() -> MlflowClient:

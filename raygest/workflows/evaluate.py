@@ -47,9 +47,9 @@ def evaluate(name: str, data: str, out: str | None, display: Display) -> None:
                 storage.copy(storage.join(folder, file), run.path("model", file))
             done = _predict_missing(run, model, dataset, display)
             display.stage("Scoring")
-            results = _pool(run, model, dataset, done, started)
+            results = _pool(run, name, model, dataset, done, started)
             display.results(results, run.location)
-            _record(run, results, model, version)
+            _record(run, results, model, version, display)
     dataset.require_sound()
 
 
@@ -99,7 +99,9 @@ def _predict_missing(run: RunFolder, model: Model, dataset: Dataset, display: Di
     return [recording for recording in dataset.recordings if recording.name not in failed]
 
 
-def _pool(run: RunFolder, model: Model, dataset: Dataset, done: Sequence[Recording], started: float) -> dict[str, Any]:
+def _pool(
+    run: RunFolder, name: str, model: Model, dataset: Dataset, done: Sequence[Recording], started: float
+) -> dict[str, Any]:
     def scored(recordings: Sequence[Recording]) -> pa.Table:
         tables = (with_truth(storage.read_table(run.path("videos", _file_name(r))), {r.name: r}, 0) for r in recordings)
         return pa.concat_tables([SCHEMA.empty_table(), *tables])
@@ -115,6 +117,7 @@ def _pool(run: RunFolder, model: Model, dataset: Dataset, done: Sequence[Recordi
         "summary": summary_of(entries, [model.recipe]),
         "selection_score": any(recording.sha256.startswith(model.recipe.chosen_on) for recording in new),
         "synthetic": is_synthetic(dataset),
+        "model": name,
         "data": dataset.location,
         "wall_seconds": time.time() - started,
         "folds": [{"user": user, "repeat": 0, "model": "model"} for user in dict.fromkeys(r.user for r in new)],
@@ -127,13 +130,13 @@ def _pool(run: RunFolder, model: Model, dataset: Dataset, done: Sequence[Recordi
     return run.write_results(results, predictions)
 
 
-def _record(run: RunFolder, results: dict[str, Any], model: Model, version: Any) -> None:
+def _record(run: RunFolder, results: dict[str, Any], model: Model, version: Any, display: Display) -> None:
     """Other videos or labels are another evaluation, so they get another MLflow run."""
     tags = {"job": "evaluate", "data": results["data"], "folder": run.location}
     if version:
         tags |= {"model": f"models:/{version.name}/{version.version}"}
     key = hashlib.sha256(json.dumps([run.key, tags, results["hashes"], results["problems"]]).encode()).hexdigest()
-    with Recorder(key, run.name, model.recipe.params(), tags) as recorder, recorder.finishing():
+    with Recorder(key, run.name, model.recipe.params(), tags) as recorder, recorder.finishing(display.say):
         if version:
             registry.link_evaluation(version, recorder.parent())
         run.record(recorder.parent(), results, "FAILED" if results["problems"] else "FINISHED")

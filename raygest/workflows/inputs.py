@@ -11,15 +11,15 @@ from raygest import storage
 from raygest.config import Recipe, load_recipe
 from raygest.data import synthetic
 from raygest.data.dataset import Dataset, Recording, read_dataset
-from raygest.data.store import Clip, ensure_clip, frame_store
 from raygest.data.folds import Fold
-from raygest.engine.job import Start
-from raygest.workflows.models import is_model, load
+from raygest.data.store import Clip, ensure_clip, frame_store
 from raygest.distributed.streams import map_unordered
+from raygest.engine.job import Start
 from raygest.engine.tensorfile import checksum, write_tensors
 from raygest.errors import InputError, RaygestError, require_extra
 from raygest.models.weights import backbone_of, new_network, read_backbone
 from raygest.workflows.display import Display
+from raygest.workflows.models import is_model, load
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,7 @@ def read_inputs(data: str | None, recipe_name: str | None, settings: Sequence[st
     recipe_name = recipe_name or os.environ.get("RAYGEST_RECIPE") or ("fast" if data else "demo")
     recipe = load_recipe(recipe_name, settings)
     display.stage("Checking the data")
+    storage.require_reachable(storage.home())
     dataset = read_dataset(data or synthetic.generate(_generated_folder()), recipe.camera)
     dataset.require_sound()
     for note in dataset.notes:

@@ -112,7 +112,7 @@ def complete(
     results = run.results() or _pool(opened, trials)
     display.results(results, run.location)
     display.stage("Writing to MLflow")
-    with recorder.finishing():
+    with recorder.finishing(None if study.register else display.say):
         for trial in trials + final:
             trial.record(recorder)
         for record in other_records:

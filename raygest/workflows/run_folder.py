@@ -15,6 +15,8 @@ import pyarrow as pa
 
 from raygest import storage
 from raygest.errors import InputError
+from raygest.report.findings import Findings
+from raygest.report.page import render
 
 if TYPE_CHECKING:
     from raygest.tracking.runs import Run
@@ -23,6 +25,7 @@ FORMAT = 1
 IDENTITY = "run.json"
 RESULTS = "results.json"
 PREDICTIONS = "predictions.parquet"
+REPORT = "report.html"
 PACKAGES = ("raygest", "torch", "ray", "mlflow", "av", "numpy", "pyarrow")
 
 
@@ -47,6 +50,7 @@ class RunFolder:
         versions = {"python": platform.python_version()} | {name: version(name) for name in PACKAGES}
         whole = {"format": FORMAT, **results, "settings": self.settings, "versions": versions}
         storage.write_table(self.path(PREDICTIONS), predictions)
+        storage.write_bytes(self.path(REPORT), render([Findings(self.name, whole, predictions)]).encode())
         storage.write_json(self.path(RESULTS), whole)
         return whole
 
@@ -55,12 +59,14 @@ class RunFolder:
         if not run.finished:
             run.log_entries(results["videos"])
             run.client.set_tag(run.id, "selection_score", results["selection_score"])
-            for name in (RESULTS, PREDICTIONS):
+            for name in (RESULTS, PREDICTIONS, REPORT):
                 run.log_file(self.path(name))
             run.end(status)
 
 
 def read_results(folder: str) -> dict[str, Any]:
+    if not storage.is_file(storage.join(folder, RESULTS)):
+        raise InputError(f"{folder}: has no {RESULTS}, so is no run folder or an unfinished one")
     return storage.read_json(storage.join(folder, RESULTS), FORMAT, ("summary", "folds", "settings"))
 
 
@@ -71,16 +77,18 @@ def claim(out: str | None, title: str, settings: Mapping[str, Any]) -> Iterator[
     default_name = f"{storage.safe_name(title)}-{hashlib.sha256(text.encode()).hexdigest()[:10]}"
     location = storage.absolute(out) if out else storage.join(storage.home(), "runs", default_name)
     identity, wanted = storage.join(location, IDENTITY), json.loads(json.dumps(settings))
-    if not storage.is_file(identity):
-        if any(not name.startswith(".") for name in storage.list_files(location)):
-            raise InputError(f"{location}: the folder holds other files; give --out a new or empty one")
-        storage.write_json(identity, {"format": FORMAT, "key": uuid.uuid4().hex, "settings": wanted})
-    earlier = storage.read_json(identity, FORMAT, ("key", "settings"))
-    if differences := list(_differences(earlier["settings"], wanted)):
-        raise InputError(
-            f"{location}: holds a run with other settings ({'; '.join(differences[:3])}); give --out another folder"
-        )
-    yield RunFolder(location, earlier["key"], wanted)
+    storage.require_reachable(location)
+    others = [name for name in storage.list_files(location) if not name.startswith(".")]
+    if others and IDENTITY not in others:
+        raise InputError(f"{location}: the folder holds other files; give --out a new or empty one")
+    with storage.locked(location):
+        if not storage.is_file(identity):
+            storage.write_json(identity, {"format": FORMAT, "key": uuid.uuid4().hex, "settings": wanted})
+        earlier = storage.read_json(identity, FORMAT, ("key", "settings"))
+        if differences := "; ".join(list(_differences(earlier["settings"], wanted))[:3]):
+            raise InputError(f"{location}: holds a run with other settings ({differences}); give --out another folder")
+        storage.remove_partial(location)
+        yield RunFolder(location, earlier["key"], wanted)
 
 
 def _differences(earlier: Any, now: Any, path: str = "") -> Iterator[str]:

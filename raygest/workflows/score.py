@@ -16,27 +16,33 @@ from raygest.metrics.scores import Scores, mean_scores, score
 TICKS_PER_SECOND = 100  # Where both files are in seconds and no frame rate is given.
 
 
-def score_files(truth: str, predicted: str, fps: float | None = None) -> dict[str, Any]:
+def score_files(truth: str, predicted: str, fps: float | None = None, tier: str = "") -> dict[str, Any]:
     """Two files, or two folders whose files are matched by stem."""
     truth, predicted = storage.absolute(truth), storage.absolute(predicted)
     real, guessed = _files(truth), _files(predicted)
-    if storage.is_file(truth) and storage.is_file(predicted):
+    if list(real.values()) == [truth] and list(guessed.values()) == [predicted]:
         guessed = dict.fromkeys(real, predicted)
     if lacking := [real[stem] for stem in real if stem not in guessed]:
         raise InputError(f"{predicted}: no prediction for {len(lacking)} of {len(real)} files, such as {lacking[0]}")
     if extra := [guessed[stem] for stem in guessed if stem not in real]:
         raise InputError(f"{truth}: no truth for {len(extra)} of {len(guessed)} predictions, such as {extra[0]}")
-    videos = {stem: _score_pair(read_annotation(real[stem]), read_annotation(guessed[stem]), fps) for stem in real}
+    videos = {
+        stem: _score_pair(read_annotation(real[stem], tier), read_annotation(guessed[stem], tier), fps) for stem in real
+    }
     return {"summary": mean_scores(videos.values()), "videos": videos}
 
 
 def _files(location: str) -> dict[str, str]:
+    storage.require_reachable(location)
+    if location.endswith(".bundle"):  # Its paths are somebody else's, so only the file names count.
+        names = [PurePath(line).name for line in storage.read_text(location).split() if not line.startswith("#")]
+        return {PurePath(name).stem: storage.join(location, "../../groundTruth", name) for name in names}
     if storage.is_file(location):
         return {PurePath(location).stem: location}
     files: dict[str, str] = {}
     for path in visible_files(location):
         here = storage.join(location, str(path))
-        if path.suffix.lower() in SUFFIXES and files.setdefault(path.stem, here) != here:
+        if path.suffix.lower() in SUFFIXES and path.name != "mapping.txt" and files.setdefault(path.stem, here) != here:
             raise InputError(f"{files[path.stem]} and {here}: two label files for one video")
     if not files:
         raise InputError(f"{location}: no such file, and no folder of label files")
@@ -47,6 +53,12 @@ def _score_pair(truth: Annotation, predicted: Annotation, fps: float | None) -> 
     """Only frames with a true label are scored. One of those with no predicted label counts as wrong."""
     for clash in case_clashes("label", label_places([truth, predicted])):
         raise InputError(clash)
+    if (
+        len({all(map(str.isdecimal, labels.gestures)) for labels in (truth, predicted)}) > 1
+        and not truth.gestures & predicted.gestures
+    ):
+        raise InputError(f"{predicted.location} and {truth.location}: one has names and one numbers; add a mapping.txt")
+    fps = fps or truth.fps or predicted.fps
     if truth.unit != predicted.unit and fps is None:
         raise InputError(
             f"{truth.location} is in {truth.unit} and {predicted.location} in {predicted.unit}; give --fps"

@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -92,3 +94,101 @@ def test_labels_survive_a_table_in_milliseconds(read, labels, fps, separator, ra
     random.shuffle(rows)
     frames = np.arange(len(labels))
     assert read(HEADER.replace(",", separator) + "\n".join(rows)).labels_at(frames, frames / fps).tolist() == labels
+
+
+ELAN = """<?xml version="1.0" encoding="UTF-8"?>{doctype}
+<ANNOTATION_DOCUMENT><HEADER><MEDIA_DESCRIPTOR TIME_ORIGIN="1000"/></HEADER>
+<TIME_ORDER><TIME_SLOT TIME_SLOT_ID="t1" TIME_VALUE="500"/><TIME_SLOT TIME_SLOT_ID="t2" TIME_VALUE="2000"/></TIME_ORDER>
+<TIER TIER_ID="empty"/><TIER TIER_ID="gestures"><ANNOTATION>
+<ALIGNABLE_ANNOTATION ANNOTATION_ID="a1" TIME_SLOT_REF1="t1" TIME_SLOT_REF2="t2"><ANNOTATION_VALUE>{label}</ANNOTATION_VALUE>
+</ALIGNABLE_ANNOTATION></ANNOTATION></TIER></ANNOTATION_DOCUMENT>"""
+
+
+def test_elan_times_are_those_of_the_video_and_entities_are_never_expanded(read):
+    assert spans(read(ELAN.format(doctype="", label="cut &amp; tie"), "a.eaf")) == [(1.5, 3, "cut & tie")]
+    with pytest.raises(InputError, match="XML entities"):
+        read(ELAN.format(doctype='<!DOCTYPE a [<!ENTITY e "x">]>', label="&e;"), "a.eaf")
+
+
+def test_boris_pairs_starts_with_stops(read):
+    events = "Time,Subject,Behavior,Status\n1.5,x,cut,START\n2,x,look,POINT\n3,x,tie,START\n3,x,cut,STOP\n"
+    assert spans(read(events + "4,x,tie,STOP\n")) == [(1.5, 3, "cut"), (3, 4, "tie")]
+    with pytest.raises(InputError, match="line 4: 'tie' starts and never stops"):
+        read(events)
+    with pytest.raises(InputError, match="time offset"):
+        read("Time offset (s),0.5\n" + events)
+
+
+def test_cholec80_in_both_forms(read):
+    expected = [(0, 50, "Preparation"), (50, 75, "ClippingCutting")]
+    official = "Frame\tPhase\n" + "".join(f"{n}\t{expected[n >= 50][2]}\n" for n in range(75))
+    assert spans(read(official, "a.txt")) == spans(read("0\t0\n25\t0\n50\t2\n", "video01-phase.txt")) == expected
+
+
+def test_ms_tcn_numbers_and_results(tmp_path):
+    (tmp_path / "groundTruth").mkdir()
+    (tmp_path / "mapping.txt").write_text("0 SIL\n1 cut\n")
+    (tmp_path / "groundTruth/a.txt").write_text("0\n1\n1\n")
+    (tmp_path / "a").write_text("### Frame level recognition: ###\nSIL cut cut")
+    for name in ("groundTruth/a.txt", "a"):
+        assert spans(read_annotation(str(tmp_path / name))) == [(0, 1, "SIL"), (1, 3, "cut")]
+
+
+def test_a_label_studio_export_serves_each_video(tmp_path):
+    def task(video, *submissions):
+        regions = [
+            {"from_name": "g", "value": {"ranges": [{"start": 1, "end": n}], "timelinelabels": ["cut"]}}
+            for n in submissions
+        ]
+        return {"data": {"video": video}, "annotations": [{"id": n, "result": [r]} for n, r in enumerate(regions)]}
+
+    export = tmp_path / "export.json"
+    export.write_text(json.dumps([task("/data/upload/3/0a1b2c3d-one.mp4", 5), task("s3://b/my%20two.mp4", 7, 9)]))
+    assert spans(read_annotation(str(export), video="videos/one.mp4")) == [(0, 5, "cut")]
+    assert spans(read_annotation(str(export), "g/1", "my two.mp4")) == [(0, 9, "cut")]
+    with pytest.raises(InputError, match="several tiers; name one of 'g/0', 'g/1'"):
+        read_annotation(str(export), video="my two.mp4")
+
+
+@given(
+    st.text(st.sampled_from(list('01 \t\n,;.:-"#aG[]{}<>')), max_size=40),
+    st.sampled_from(["", HEADER, "Time,Behavior,Status\n"]),
+    st.sampled_from(["a.txt", "a.csv", "a.json", "a.eaf"]),
+)
+def test_any_text_is_read_or_refused_by_name(read, text, header, name):
+    try:
+        assert read(header + text, name).segments
+    except InputError as error:
+        assert name in str(error)
+
+
+@pytest.mark.parametrize(
+    ("name", "tier", "count", "first", "last"),
+    [
+        ("mstcn/groundTruth/P16_cam01_P16_cereals.txt", "", 4, (0, 9, "SIL"), (474, 544, "SIL")),
+        ("mstcn/groundTruth/P16_cam01_P16_tea.txt", "", 4, (0, 3, "SIL"), (262, 362, "SIL")),
+        ("cholec80/video78-phase.txt", "", 7, (0, 1100, "Preparation"), (17350, 18500, "GallbladderRetraction")),
+        ("elan/test.eaf", "marker", 3, (0.83, 5.2), (16.523, 17.57)),
+        ("elan/test.eaf", "Person1 (Utterance)", 8, (1.04, 2.33), (16.615, 17.485)),
+        ("elan/test.eaf", "Person1 (Chunk)", 12, (1.04, 2.33), (16.615, 17.485)),
+        ("elan/test.eaf", "Person1 (ChunkLanguage)", 12, (1.04, 2.33), (16.615, 17.485)),
+        ("elan/test.eaf", "Person1 (Language)", 8, (1.04, 2.33), (16.615, 17.485)),
+        ("boris/test_export_events_tabular.csv", "", 4, (3.3, 7.75, "s"), (38.425, 46.1, "s")),
+    ],
+)
+def test_real_files_of_other_tools(reference, name, tier, count, first, last):
+    found = spans(read_annotation(str(reference / "formats" / name), tier))
+    assert (len(found), found[0][: len(first)], found[-1][: len(last)]) == (count, first, last)
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("elan/test.eaf", "has several tiers"),
+        ("boris/test_export_aggregated_events_test_full_1.tsv", r"line \d+: a second media file"),
+        ("label_studio/test_timeline_labels_1.json", "region 2: .* overlaps"),
+    ],
+)
+def test_real_files_that_are_ambiguous(reference, name, cause):
+    with pytest.raises(InputError, match=cause):
+        read_annotation(str(reference / "formats" / name))

@@ -105,3 +105,35 @@ def test_suturing_has_its_known_counts_and_the_official_folds(reference):
         for name, recordings in (("Train", fold.train), ("Test", fold.test)):
             listed = (official / f"{number}_Out/itr_1/{name}.txt").read_text().split()[1::2]
             assert {f"{recording.name}.txt" for recording in recordings} == set(listed)
+
+
+def test_one_spreadsheet_can_hold_every_videos_segments(manifest, tmp_path):
+    folder = Path(shutil.copytree(Path(manifest).parent, tmp_path / "data"))
+    rows = [
+        f"C:\\Users\\me\\data\\{user}1.mp4,{user},{row}"
+        for user in "ABCD"
+        for row in (folder / f"{user}1.csv").read_text().split()[1:]
+    ]
+    (folder / "all.csv").write_text("\n".join(["Video,Surgeon,Start,End,Gesture", *reversed(rows)]))
+    assert raygest_json("check", folder / "all.csv") == raygest_json("check", manifest)
+
+
+def test_folds_by_trial_by_group_and_from_bundles(task, tmp_path):
+    def held_out(split):
+        return {fold.name: [r.name[-4:] for r in fold.test] for fold in make_folds(read_dataset(str(task)), str(split))}
+
+    assert held_out("trial") == {"1": ["B001", "D001"], "2": ["B002"]}
+    assert held_out(2) == {"1": ["B001", "B002"], "2": ["D001"]}
+    (tmp_path / "splits").mkdir()
+    (tmp_path / "splits/train.split1.bundle").write_text("#bundle\r\n./data/groundTruth/Knot_Tying_D001.txt\r\n")
+    assert held_out(tmp_path / "splits") == {"split1": ["B001", "B002"]}
+    (tmp_path / "splits/test.split1.bundle").write_text("Knot_Tying_D001.txt")
+    with pytest.raises(InputError, match="D001 is also in the fold's training list"):
+        held_out(tmp_path / "splits")
+
+
+@pytest.mark.parametrize(("split", "official"), [("user", "UserOut"), ("trial", "SuperTrialOut")])
+def test_the_official_split_files_give_the_same_folds(reference, split, official):
+    dataset = read_dataset(str(reference / "jigsaws/Suturing"))
+    files = reference / "jigsaws/Experimental_setup/Suturing/unBalanced/GestureRecognition" / official
+    assert [f.members() for f in make_folds(dataset, str(files))] == [f.members() for f in make_folds(dataset, split)]

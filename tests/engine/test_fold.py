@@ -31,7 +31,7 @@ def predict_as_a_team(job):
     torch.manual_seed(0)
     predictor, counts = Predictor(new_network(TINY, 4), TINY, CPU, batch=4), []
     outputs = predict_clips(predictor, list(job.test.values()), TINY, Worker(CPU, Team.current()), counts.append)
-    return np.concatenate([output.probabilities for output in outputs]), sum(counts)
+    return np.concatenate([output.probabilities for output in outputs]), len(counts)
 
 
 def steps_taken(job):
@@ -57,21 +57,21 @@ def test_held_out_labels_change_nothing_of_the_model(manifest, tmp_path):
 @pytest.mark.parametrize("damage", [None, "flipped", "cut"])
 def test_an_interrupted_fold_ends_exactly_as_an_undisturbed_one(manifest, tmp_path, monkeypatch, damage):
     def interrupt(status):
-        if status.work == 5 * TINY.batch_size:
+        if status.shares["3d"] == 5 / TINY.steps:
             raise KeyboardInterrupt
 
     monkeypatch.setenv("RAYGEST_CHECKPOINT_SECONDS", "0")
     job, steps = fold_job(manifest, tmp_path / "fold"), []
     with pytest.raises(KeyboardInterrupt):
         finish(job, notify=interrupt)
-    saved = sorted(Path(job.folder, "checkpoints").iterdir())
+    saved = sorted(Path(job.folder, "checkpoints/3d").iterdir())
     assert [int(path.stem[5:]) for path in saved] == [3, 4] and not finished_fold(job.folder)
     sound = saved[-1].read_bytes()
     saved[-1].write_bytes(
         {None: sound, "flipped": sound[:-9] + bytes([sound[-9] ^ 1]) + sound[-8:], "cut": sound[:999]}[damage]
     )
 
-    finish(job, notify=lambda status: steps.append(status.work / TINY.batch_size))
+    finish(job, notify=lambda status: steps.append(round(status.shares["3d"] * TINY.steps)))
     undisturbed = finish(fold_job(manifest, tmp_path / "undisturbed"))
     assert steps[0] == (4 if damage else 5)
     assert weights_of(job) == weights_of(undisturbed)
@@ -96,7 +96,7 @@ def test_workers_with_unequal_shares_take_the_same_steps(manifest, tmp_path):
 
 
 def test_divergence_is_an_error(manifest, tmp_path):
-    with pytest.raises(Diverged, match="try a learning_rate below"):
+    with pytest.raises(Diverged, match="learning_rate=1e.30 diverged at step"):
         finish(fold_job(manifest, tmp_path / "fold", TINY.updated({"learning_rate": 1e30})))
 
 

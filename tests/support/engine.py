@@ -18,9 +18,9 @@ from raygest.data.blocks import TrainingBlocks, in_process, steps_of, worker_row
 from raygest.data.dataset import read_dataset
 from raygest.data.folds import make_folds
 from raygest.data.store import ensure_clip
-from raygest.engine.job import FoldJob
 from raygest.engine.fold import run_fold
 from raygest.engine.hardware import Hardware
+from raygest.engine.job import FoldJob
 from raygest.engine.step import Step
 from raygest.engine.team import Team
 from raygest.engine.train import Worker
@@ -31,6 +31,8 @@ TINY_SETTINGS += ["jitter=1", "mixup=0.4"]
 TINY = load_recipe("demo", TINY_SETTINGS)
 TINY_OPTIONS = ["--recipe=demo", *(f"--set={setting}" for setting in TINY_SETTINGS)]
 CPU = Hardware(torch.device("cpu"))
+FORKSERVER = multiprocessing.get_context("forkserver")
+FORKSERVER.set_forkserver_preload([__name__, "torch._dynamo"])
 
 
 def fold_job(data, folder, recipe=TINY, user="A", start=None):
@@ -52,12 +54,10 @@ def weights_of(job):
 
 def on_workers(count, function, *arguments):
     """Each worker's result of a function, called in a gloo group of separate processes."""
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload([__name__, "torch._dynamo"])
     with tempfile.TemporaryDirectory() as folder:
         call = pickle.dumps((function, arguments))
         workers = [
-            context.Process(target=_member, args=(folder, rank, count, call), daemon=True) for rank in range(count)
+            FORKSERVER.Process(target=_member, args=(folder, rank, count, call), daemon=True) for rank in range(count)
         ]
         for worker in workers:
             worker.start()

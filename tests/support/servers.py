@@ -110,3 +110,14 @@ def ray_head(folder, *options, **variables):
             yield Head(variables | {"RAY_ADDRESS": f"127.0.0.1:{port}"}, folder / "home")
         finally:
             subprocess.run([ROOT / "cluster/local.sh", "stop"], env=variables, check=True)
+
+
+@contextmanager
+def mlflow_server(folder, artifacts, host="127.0.0.1", variables=()):
+    (port,) = free_ports(1)
+    command = [BIN / "mlflow", "server", f"--host={host}", f"--port={port}", "--workers=1", "--allowed-hosts=*"]
+    command += [f"--backend-store-uri=sqlite:///{folder}/server.db", f"--artifacts-destination={artifacts}"]
+    variables = os.environ | dict(variables) | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    with running(command, folder / "mlflow.log", env=variables, cwd=folder):
+        wait_for(lambda: listening(port, host))
+        yield f"http://{host}:{port}"

@@ -77,7 +77,7 @@ def test_ctrl_c_leaves_no_process_and_the_same_command_resumes(manifest, tmp_pat
     run = tmp_path / "my run"
     job = ["louo", manifest, *TINY_OPTIONS, "--set=epochs=60", "--folds=A", "--out", run]
     with running(command(*job), tmp_path / "printed") as process:
-        wait_for(lambda: list(run.glob("folds/A-0/checkpoints/step-*")) or process.poll() is not None)
+        wait_for(lambda: list(run.glob("folds/A-0/checkpoints/*/step-*")) or process.poll() is not None)
         family = psutil.Process(process.pid).children(recursive=True)
         pids = {member.pid for member in family}
         listeners = {c.laddr.ip for c in psutil.net_connections() if c.status == "LISTEN" and c.pid in pids}

@@ -43,3 +43,9 @@ def test_seconds_against_frames_need_a_rate(files):
     pair = files("start_seconds,end_seconds,label\n0,1,a\n1,2,b\n", "a\n" * 15 + "b\n" * 5, ("t.csv", "p.txt"))
     assert "give --fps" in raygest("score", *pair, status=2)
     assert raygest_json("score", *pair, "--fps=10")["summary"]["accuracy"] == 75
+
+
+def test_a_bundle_names_the_truth(reference):
+    folder = reference / "formats/mstcn"
+    scores = raygest_json("score", folder / "splits/train.split1.bundle", folder / "groundTruth")
+    assert len(scores["videos"]) == 2 and scores["summary"]["edit"] == 100

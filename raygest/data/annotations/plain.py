@@ -1,39 +1,92 @@
-"""Text without a header: JIGSAWS transcriptions, and one label for each frame."""
+"""Plain text: JIGSAWS transcriptions, Cholec80's phases, and MS-TCN's label for each frame."""
 
 import itertools
 import re
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
+from raygest import storage
 from raygest.data.annotations.segments import Annotation, Segment, annotation
 from raygest.data.tables import tidy
 from raygest.errors import InputError
 
-TRANSCRIPTION_LINE = re.compile(r"(-?\d+) (-?\d+) (.+)")
+TRANSCRIPTION_LINE = re.compile(r"(-?\d{1,15})\s+(-?\d{1,15})\s+(\S.*)")
+NUMBERED_LINE = re.compile(r"(\d{1,15})[\s,;]+([^\s,;].*)")
+RECOGNITION = "### Frame level recognition: ###"
+CHOLEC80 = (
+    "Preparation", "CalotTriangleDissection", "ClippingCutting", "GallbladderDissection",
+    "GallbladderPackaging", "CleaningCoagulation", "GallbladderRetraction",
+)  # fmt: skip
 
 
-def read_transcription(text: str, location: str) -> Annotation | None:
+def read_plain(text: str, location: str) -> Annotation:
+    first = [line for _, line in itertools.islice(_lines(text), 20)]
+    if any(map(TRANSCRIPTION_LINE.fullmatch, first)):
+        return _transcription(text, location)
+    numbers = [match[1] for match in map(NUMBERED_LINE.fullmatch, first) if match]
+    if numbers and len(set(numbers)) == len(numbers):  # Labels that merely begin with a number repeat it.
+        return _numbered_frames(text, location)
+    head, _, rest = text.strip().partition("\n")
+    return _frame_labels(rest.split() if head.strip() == RECOGNITION else text.rstrip().splitlines(), location)
+
+
+def _transcription(text: str, location: str) -> Annotation:
     """Lines of `first last label`. Frames count from 1, and both ends are included."""
-    lines = [(n, tidy(line)) for n, line in enumerate(text.splitlines(), 1) if tidy(line)]
-    if not any(TRANSCRIPTION_LINE.fullmatch(line) for _, line in lines[:20]):
-        return None
-    segments = []
-    for number, line in lines:
-        if match := TRANSCRIPTION_LINE.fullmatch(line):
-            # JIGSAWS counts from 1, but tools that count from 0 write it too: frame 0 can only be the first.
-            start = int(match[1]) - 1 if int(match[1]) else 0
-            segments.append(Segment(start, int(match[2]), match[3], f"line {number}"))
-        elif not line.startswith("#"):
-            raise InputError(f"{location}, line {number}: expected 'first last label', found {line[:60]!r}")
+    segments = [
+        # Some tools start the first segment at 0, which can only mean the first frame.
+        Segment(int(first) - 1 if int(first) else 0, int(last), tidy(label), place)
+        for place, (first, last, label) in _fields(text, location, TRANSCRIPTION_LINE, "first last label")
+    ]
     return annotation(location, "frames", segments)
 
 
-def read_frame_labels(text: str, location: str) -> Annotation:
-    """A line for each frame. An empty line is an unlabelled frame."""
-    segments, frame = [], 0
-    for line, run in itertools.groupby(text.rstrip().splitlines()):
-        count, label = sum(1 for _ in run), tidy(line)
-        if segments and segments[-1].label == label and segments[-1].end == frame:
-            segments[-1] = segments[-1]._replace(end=frame + count)
-        elif label:
-            segments.append(Segment(frame, frame + count, label, f"line {frame + 1}"))
+def _numbered_frames(text: str, location: str) -> Annotation:
+    """Lines of `frame label`, for every frame or every nth, counted from 0. A line holds until the next is due."""
+    rows = sorted(
+        (int(frame), label, place) for place, (frame, label) in _fields(text, location, NUMBERED_LINE, "frame label")
+    )
+    step = min((after[0] - before[0] for before, after in itertools.pairwise(rows)), default=1) or 1
+    phases = {str(number): name for number, name in enumerate(CHOLEC80) if location.endswith("-phase.txt")}
+    pieces = (Segment(frame, frame + step, phases.get(label, label), place) for frame, label, place in rows)
+    return replace(annotation(location, "frames", _joined(pieces)), step=step)
+
+
+def _frame_labels(lines: list[str], location: str) -> Annotation:
+    """An empty line is an unlabelled frame. Numbers are looked up in a `mapping.txt` here or one folder up."""
+    pieces, frame = [], 0
+    for line, run in itertools.groupby(lines):
+        count = sum(1 for _ in run)
+        pieces.append(Segment(frame, frame + count, tidy(line), f"line {frame + 1}"))
         frame += count
-    return annotation(location, "frames", segments, length=frame)
+    segments = _joined(piece for piece in pieces if piece.label)
+    mappings = (storage.join(location, up, "mapping.txt") for up in ("..", "../.."))
+    if all(s.label.isdecimal() for s in segments) and (mapping := next(filter(storage.is_file, mappings), None)):
+        names = dict(fields for _, fields in _fields(storage.read_text(mapping), mapping, NUMBERED_LINE, "number name"))
+        if unknown := [segment for segment in segments if segment.label not in names]:
+            raise InputError(f"{location}, {unknown[0].place}: {mapping} has no label {unknown[0].label}")
+        segments = [segment._replace(label=tidy(names[segment.label])) for segment in segments]
+    return replace(annotation(location, "frames", segments), length=frame)
+
+
+def _joined(pieces: Iterable[Segment]) -> list[Segment]:
+    segments: list[Segment] = []
+    for piece in pieces:
+        if segments and (segments[-1].end, segments[-1].label) == (piece.start, tidy(piece.label)):
+            segments[-1] = segments[-1]._replace(end=piece.end)
+        else:
+            segments.append(piece._replace(label=tidy(piece.label)))
+    return segments
+
+
+def _fields(text: str, location: str, pattern: re.Pattern[str], expected: str) -> Iterator[tuple[str, tuple[str, ...]]]:
+    """The first line may be a header."""
+    for index, (number, line) in enumerate(_lines(text)):
+        if match := pattern.fullmatch(line):
+            yield f"line {number}", match.groups()
+        elif index > 0 or re.search(r"\d", line):
+            raise InputError(f"{location}, line {number}: expected '{expected}', found {line[:60]!r}")
+
+
+def _lines(text: str) -> Iterator[tuple[int, str]]:
+    stripped = ((number, line.strip().strip("\x1a\ufeff")) for number, line in enumerate(text.splitlines(), 1))
+    return ((number, line) for number, line in stripped if line and not line.startswith("#"))

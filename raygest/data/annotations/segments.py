@@ -1,9 +1,9 @@
 """What every annotation format is read into."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -14,6 +14,7 @@ MAX_FRAMES = 20_000_000
 MAX_LABEL_LENGTH = 200
 ROUNDING_SECONDS = 0.001  # A boundary written to the millisecond still falls on its frame.
 
+T = TypeVar("T")
 Unit = Literal["frames", "seconds"]
 
 
@@ -34,6 +35,8 @@ class Annotation:
     unit: Unit
     segments: tuple[Segment, ...]
     length: int | None = None  # Formats with a line for each frame also say how many frames there are.
+    step: int = 1  # Frames from one line to the next, by which the last line may overshoot the video.
+    fps: float | None = None  # The rate at which the tool counted frames, if that may differ from the video's.
 
     @property
     def gestures(self) -> set[str]:
@@ -42,6 +45,10 @@ class Annotation:
     @property
     def end(self) -> float:
         return self.segments[-1].end
+
+    def in_seconds(self, fps: float) -> "Annotation":
+        timed = (segment._replace(start=segment.start / fps, end=segment.end / fps) for segment in self.segments)
+        return Annotation(self.location, "seconds", tuple(timed))
 
     def labels_at(self, frames: np.ndarray, seconds: np.ndarray) -> np.ndarray:
         """The label of each source frame, given by number and by time."""
@@ -52,7 +59,19 @@ class Annotation:
         return np.array([*labels, UNLABELLED], dtype=object)[index]
 
 
-def annotation(location: str, unit: Unit, segments: Iterable[Segment], length: int | None = None) -> Annotation:
+def chosen_tier(tiers: Mapping[str, list[T]], wanted: str, location: str) -> list[T]:
+    """The wanted tier, or the only one that is not empty."""
+    filled = {name: items for name, items in tiers.items() if items}
+    if wanted in filled or (not wanted and len(filled) < 2):
+        return filled.get(wanted) or next(iter(filled.values()), [])
+    cause = f"has no tier {wanted!r}" if wanted else "has several tiers"
+    raise InputError(
+        f"{location}: {cause}; name one of {', '.join(map(repr, sorted(filled)))} in the manifest's `tier` column "
+        "or with `score --tier`"
+    )
+
+
+def annotation(location: str, unit: Unit, segments: Iterable[Segment]) -> Annotation:
     """Sorts segments, and refuses those that are impossible or ambiguous."""
     ordered = sorted(segments)
     if not ordered:
@@ -64,9 +83,9 @@ def annotation(location: str, unit: Unit, segments: Iterable[Segment], length: i
             raise InputError(f"{location}, {segment.place}: the segment does not end after it starts")
         if segment.end > MAX_FRAMES:
             raise InputError(f"{location}, {segment.place}: past the limit of {MAX_FRAMES:,} {unit}")
-        if len(segment.label) > MAX_LABEL_LENGTH:
-            raise InputError(f"{location}, {segment.place}: a label of over {MAX_LABEL_LENGTH} characters")
+        if not 0 < len(segment.label) <= MAX_LABEL_LENGTH:
+            raise InputError(f"{location}, {segment.place}: a label must have 1 to {MAX_LABEL_LENGTH} characters")
     for before, after in itertools.pairwise(ordered):
         if after.start < before.end - 1e-6:
             raise InputError(f"{location}, {after.place}: {after.label!r} overlaps {before.label!r} ({before.place})")
-    return Annotation(location, unit, tuple(ordered), length)
+    return Annotation(location, unit, tuple(ordered))

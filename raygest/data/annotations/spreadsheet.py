@@ -35,8 +35,7 @@ def segments_of(table: Table) -> Annotation:
         )
     read, included = (numbers.frame, 1) if in_frames else (numbers.seconds, 0)
     segments = [
-        Segment(read(row, "start"), read(row, "end") + included, label_of(table, row), f"line {row.line}")
-        for row in table.rows
+        Segment(read(row, "start"), read(row, "end") + included, label_of(table, row), row.place) for row in table.rows
     ]
     return annotation(table.location, "frames" if in_frames else "seconds", segments)
 

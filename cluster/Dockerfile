@@ -1,0 +1,17 @@
+# From the repository's root: docker build --file cluster/Dockerfile --tag IMAGE .
+FROM python:3.12-slim-bookworm
+
+# torch's wheels bring CUDA, and Triton needs a C compiler. KubeRay's probes use wget.
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends g++ wget \
+    && rm -rf /var/lib/apt/lists/* \
+    && useradd --create-home --uid 1000 ray
+
+WORKDIR /opt/raygest
+COPY pyproject.toml README.md LICENSE ./
+COPY raygest raygest
+COPY jobs jobs
+RUN pip install --no-cache-dir '.[rl]'
+
+USER 1000
+ENV RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=disabled:

@@ -1,0 +1,36 @@
+# For KubeRay 1.6 or later. Replace YOUR_IMAGE. The secret `raygest` holds RAYGEST_HOME and any AWS_* or MLFLOW_*.
+apiVersion: ray.io/v1
+kind: RayCluster
+metadata:
+  name: raygest
+spec:
+  rayVersion: "2.61.0"
+  authOptions: { mode: token }
+  enableInTreeAutoscaling: true
+  autoscalerOptions: { version: v2, idleTimeoutSeconds: 300 }
+  headGroupSpec:
+    serviceType: ClusterIP
+    rayStartParams: { num-cpus: "0" } # Keeps training off the head.
+    template:
+      spec:
+        containers:
+          - name: head
+            image: YOUR_IMAGE
+            envFrom: [{ secretRef: { name: raygest } }]
+            resources:
+              limits: { cpu: "4", memory: 16Gi }
+  workerGroupSpecs:
+    - groupName: gpu
+      replicas: 0
+      minReplicas: 0
+      maxReplicas: 8
+      rayStartParams: {}
+      template:
+        spec:
+          tolerations: [{ key: nvidia.com/gpu, operator: Exists, effect: NoSchedule }]
+          containers:
+            - name: worker
+              image: YOUR_IMAGE
+              envFrom: [{ secretRef: { name: raygest } }]
+              resources:
+                limits: { cpu: "14", memory: 56Gi, nvidia.com/gpu: "1" }

@@ -1,0 +1,25 @@
+"""Files by location: a local path or an s3:// URI. A write appears whole or not at all."""
+
+from raygest.storage.files import (
+    arrow_filesystem,
+    copy,
+    is_file,
+    list_files,
+    read_bytes,
+    reading,
+    remove,
+    remove_partial,
+    sha256,
+    write_bytes,
+    writing,
+)
+from raygest.storage.locations import absolute, home, is_s3, join, local_home, safe_name
+from raygest.storage.lock import locked
+from raygest.storage.records import read_json, read_table, read_text, write_json, write_table
+from raygest.storage.s3 import require_reachable
+
+__all__ = [
+    "absolute", "arrow_filesystem", "copy", "home", "is_file", "is_s3", "join", "list_files", "local_home", "locked",
+    "read_bytes", "read_json", "read_table", "read_text", "reading", "remove", "remove_partial", "require_reachable",
+    "safe_name", "sha256", "write_bytes", "write_json", "write_table", "writing",
+]  # fmt: skip

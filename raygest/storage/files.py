@@ -1,0 +1,166 @@
+"""Listing, reading and writing."""
+
+import errno
+import hashlib
+import os
+import shutil
+import tempfile
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import Any
+
+from raygest.errors import InputError, RaygestError
+from raygest.storage import s3
+from raygest.storage.locations import S3, is_s3, join
+
+PARTIAL = ".partial"
+WRONG_PLACE = {errno.ENOENT, errno.EISDIR, errno.ENOTDIR, errno.EEXIST, errno.EACCES, errno.EPERM, errno.EROFS}
+NO_ROOM = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG}
+
+
+def sha256(path: str | Path) -> str:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def is_file(location: str) -> bool:
+    if not is_s3(location):
+        return os.path.isfile(location)
+    bucket, key = s3.split(location)
+    # A listing, unlike HEAD, says why it was refused. The key itself sorts before all that extend it.
+    with explained(location):
+        page = s3.client().list_objects_v2(Bucket=bucket, Prefix=key, MaxKeys=1)
+    return any(item["Key"] == key for item in page.get("Contents", []))
+
+
+def list_files(folder: str) -> dict[str, int]:
+    """The size of every file below a folder, by relative path, in sorted order."""
+    with explained(folder):
+        if is_s3(folder):
+            bucket, key = s3.split(folder)
+            prefix = f"{key}/" if key else ""
+            pages = s3.client().get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=prefix)
+            items = (item for page in pages for item in page.get("Contents", []))
+            found = {i["Key"].removeprefix(prefix): i["Size"] for i in items if not i["Key"].endswith("/")}
+        else:
+            paths = (Path(top, name) for top, _, names in os.walk(folder, followlinks=True) for name in names)
+            found = {str(path.relative_to(folder)): _size(path) for path in paths}
+    return dict(sorted(found.items()))
+
+
+def read_bytes(location: str, limit: int | None = None) -> bytes:
+    """The content of a file, which is refused if it is longer than `limit` bytes."""
+    with explained(location):
+        if is_s3(location):
+            bucket, key = s3.split(location)
+            body = s3.client().get_object(Bucket=bucket, Key=key)["Body"]
+        else:
+            body = open(location, "rb")  # noqa: SIM115
+        try:
+            content: bytes = body.read(None if limit is None else limit + 1)
+        finally:
+            body.close()
+    if limit is not None and len(content) > limit:
+        raise InputError(f"{location}: larger than the limit of {limit >> 20} MiB")
+    return content
+
+
+def write_bytes(location: str, content: bytes) -> None:
+    with writing(location) as path:
+        path.write_bytes(content)
+
+
+@contextmanager
+def reading(location: str) -> Iterator[Path]:
+    """A local path with the file's content."""
+    if not is_s3(location):
+        with explained(location), open(location, "rb"):
+            pass
+        yield Path(location)
+        return
+    with tempfile.TemporaryDirectory(prefix="raygest-") as scratch:
+        path = Path(scratch, "file" + Path(location).suffix)
+        copy(location, str(path))
+        yield path
+
+
+@contextmanager
+def writing(location: str, *, durable: bool = True) -> Iterator[Path]:
+    """A local path to fill, which becomes the file if the block ends without an error.
+
+    A file that can be checked and made again need not be `durable` against a power cut.
+    """
+    folder = Path(tempfile.gettempdir()) if is_s3(location) else Path(location).parent
+    path = folder / f".{uuid.uuid4().hex}{PARTIAL}"
+    with explained(location):
+        folder.mkdir(parents=True, exist_ok=True)
+        path.touch()
+        try:
+            yield path
+            if is_s3(location):
+                s3.client().upload_file(str(path), *s3.split(location))
+                return
+            if durable:
+                with path.open("rb") as file:
+                    os.fsync(file.fileno())
+            path.replace(location)
+        finally:
+            path.unlink(missing_ok=True)
+
+
+def copy(source: str, target: str) -> None:
+    with writing(target, durable=False) as path, explained(source):
+        if is_s3(source):
+            with path.open("wb") as file:
+                s3.client().download_fileobj(*s3.split(source), file)
+        else:
+            shutil.copyfile(source, path)
+
+
+def remove(location: str) -> None:
+    """Removes a file, or a folder with all that it holds, if it exists."""
+    with explained(location):
+        if is_s3(location):
+            for target in [location, *(join(location, name) for name in list_files(location))]:
+                bucket, key = s3.split(target)
+                s3.client().delete_object(Bucket=bucket, Key=key)
+        elif os.path.isdir(location):
+            shutil.rmtree(location)
+        else:
+            Path(location).unlink(missing_ok=True)
+
+
+def remove_partial(folder: str) -> None:
+    """Removes what writers that were killed have left. None may be at work in the folder."""
+    for name in list_files(folder):
+        if name.endswith(PARTIAL):
+            remove(join(folder, name))
+
+
+def arrow_filesystem(location: str) -> tuple[Any, str]:
+    """The pyarrow file system that holds a location, and the path within it."""
+    from pyarrow import fs
+
+    return (s3.arrow_filesystem(), location.removeprefix(S3)) if is_s3(location) else (fs.LocalFileSystem(), location)
+
+
+def _size(path: Path) -> int:
+    try:
+        return path.stat().st_size
+    except FileNotFoundError:  # A dangling link, or a file that another process has just renamed.
+        return 0
+
+
+@contextmanager
+def explained(location: str) -> Iterator[None]:
+    """Turns the refusals that no retry would cure into a line that names the file."""
+    try:
+        with s3.explained(location) if is_s3(location) else nullcontext():
+            yield
+    except OSError as error:
+        if error.errno is None or error.errno not in WRONG_PLACE | NO_ROOM:
+            raise
+        kind = InputError if error.errno in WRONG_PLACE else RaygestError
+        raise kind(f"{location}: {os.strerror(error.errno).lower()}") from None

@@ -1,0 +1,70 @@
+"""Jobs that are stopped or killed on a cluster that stays up."""
+
+import shutil
+import subprocess
+import sys
+
+import pytest
+import requests
+import torch
+
+from tests.support.commands import command, raygest_process
+from tests.support.engine import TINY, TINY_OPTIONS, finish, fold_job, weights_of
+from tests.support.servers import ROOT, listening, ray_head, require, running, wait_for
+from tests.workflows.test_louo import mlflow_runs
+
+pytestmark = pytest.mark.slow
+AUTOSCALING = """
+import sys, ray
+from ray.core.generated.autoscaler_pb2 import ClusterConfig
+ray.init()
+config = ClusterConfig(node_group_configs=[{"name": "gpu", "resources": {"CPU": 8, "GPU": 1}, "max_count": 2}])
+ray._private.worker.global_worker.gcs_client.report_cluster_config(config.SerializeToString())
+"""
+
+
+def test_a_job_that_is_stopped_then_killed_ends_as_an_undisturbed_one(manifest, tmp_path):
+    run = tmp_path / "run"
+    job = [manifest, *TINY_OPTIONS, "--set=epochs=120", "--folds=A,B", "--out", run]
+    with ray_head(tmp_path, "--num-cpus=1", RAYGEST_CHECKPOINT_SECONDS="0.5") as head:
+        head.submit("--no-wait", "--submission-id=first", "--", "jobs/louo.py", *job)
+        wait_for(lambda: (run / "run.json").exists())
+        assert "another job is using this folder" in raygest_process("louo", *job, status=2, env=head.variables)
+        wait_for(lambda: list(run.glob("folds/A-0/checkpoints/*/step-*")))
+        assert head.ray("job", "stop", "first").returncode == 0
+        assert not (run / "results.json").exists()
+
+        with running(command("louo", *job), tmp_path / "printed", env=head.variables) as driver:
+            wait_for(lambda: list(run.glob("folds/B-0/checkpoints/*/step-*")), 240)
+            driver.kill()
+        finished = (run / "folds/A-0/fold.json").stat().st_mtime
+        assert "1 of 2 folds were finished earlier" in head.submit("--", "jobs/louo.py", *job)
+        assert (run / "folds/A-0/fold.json").stat().st_mtime == finished
+
+    torch.set_num_threads(1)
+    for user in "AB":
+        undisturbed = finish(fold_job(manifest, tmp_path / user, TINY.updated({"epochs": 120}), user))
+        assert (run / f"folds/{user}-0/model/weights.safetensors").read_bytes() == weights_of(undisturbed)
+    _, parent, children = mlflow_runs(head.home, run)
+    assert [each.info.status for each in (parent, *children)] == ["FINISHED"] * 3
+
+
+def test_a_job_waits_for_gpus_that_an_autoscaler_can_start(manifest, tmp_path):
+    """The head is told of GPU nodes as an autoscaler would tell it, but none ever comes."""
+    with ray_head(tmp_path, "--no-monitor") as head:
+        subprocess.run([sys.executable, "-c", AUTOSCALING], env=head.variables, check=True)
+        with running(command("louo", manifest, *TINY_OPTIONS), tmp_path / "printed", env=head.variables) as driver:
+            wait_for(lambda: "Waiting for a GPU" in (tmp_path / "printed").read_text())
+            assert driver.poll() is None and not list(head.home.glob("runs/*/folds"))
+
+
+def test_the_local_services_start_and_stop(tmp_path):
+    require(shutil.which("weed"), "SeaweedFS is not installed")
+    with running([ROOT / "cluster/services.sh", tmp_path], tmp_path / "printed") as script:
+        wait_for(lambda: "Ready" in (tmp_path / "printed").read_text() and listening(5000))
+        assert requests.get("http://127.0.0.1:5000/health").ok
+        assert requests.get("http://127.0.0.1:8333/raygest").status_code == 403
+        assert (tmp_path / "env").stat().st_mode & 0o077 == 0
+        script.terminate()
+        script.wait(90)
+    assert not listening(5000) and not listening(8333)

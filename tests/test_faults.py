@@ -1,0 +1,194 @@
+"""The faults that need no Ray. Those of whole jobs are in tests/cluster."""
+
+import os
+import resource
+import shutil
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+import torch
+
+from raygest import storage
+from raygest.data import store
+from raygest.data.cache import cache_folder
+from raygest.data.dataset import read_dataset
+from raygest.data.folds import make_folds
+from raygest.engine.job import FoldJob
+from raygest.errors import InputError, RaygestError
+from raygest.storage import lock, s3
+from raygest.tracking.recorder import Recorder
+from tests.support.commands import raygest
+from tests.support.engine import FORKSERVER, TINY, finish, fold_job, weights_of
+from tests.support.servers import free_ports, require
+
+LONGER = TINY.updated({"epochs": 10})
+
+
+@pytest.fixture(scope="module")
+def undisturbed(manifest, tmp_path_factory):
+    return weights_of(finish(fold_job(manifest, tmp_path_factory.mktemp("undisturbed") / "fold", LONGER)))
+
+
+def job_on(store_folder, manifest, folder):
+    dataset = read_dataset(manifest)
+    clips = {r.sha256: store.ensure_clip(store_folder, LONGER, r)[0] for r in dataset.recordings}
+    return FoldJob.of(make_folds(dataset)[0], 0, LONGER, clips, None, str(folder))
+
+
+def die_while_writing(ending, manifest, folder, threads):
+
+    def half_written(path, target):
+        if str(target).endswith(ending):
+            os.truncate(path, path.stat().st_size // 2)
+            os.kill(os.getpid(), signal.SIGKILL)
+        os.replace(path, target)
+
+    torch.set_num_threads(threads)
+    Path.replace, os.environ["RAYGEST_CHECKPOINT_SECONDS"] = half_written, "0"
+    finish(fold_job(manifest, folder, LONGER))
+
+
+@pytest.mark.parametrize("ending", [".arrow", "007.safetensors", "weights.safetensors", "fold.json"])
+def test_a_kill_in_the_middle_of_a_write_loses_nothing(manifest, tmp_path, undisturbed, ending):
+
+    victim = FORKSERVER.Process(
+        target=die_while_writing, args=(ending, manifest, tmp_path / "fold", torch.get_num_threads())
+    )
+    victim.start()
+    victim.join()
+    assert victim.exitcode == -signal.SIGKILL and list(tmp_path.rglob("*.partial"))
+    assert weights_of(finish(fold_job(manifest, tmp_path / "fold", LONGER))) == undisturbed
+
+
+@contextmanager
+def files_limited_to(size):
+    """Writing past the limit fails as it does on a full disk."""
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
+def test_a_full_disk_is_named_and_the_work_goes_on_later(manifest, tmp_path, undisturbed):
+    with files_limited_to(50_000), pytest.raises(RaygestError, match=r"\.arrow: file too large"):
+        fold_job(manifest, tmp_path / "fold", LONGER)
+    job = fold_job(manifest, tmp_path / "fold", LONGER)
+    with files_limited_to(50_000), pytest.raises(RaygestError, match=r"\.safetensors: .*[Ff]ile too large"):
+        finish(job)
+    assert not list(tmp_path.rglob("*.partial"))
+    assert weights_of(finish(job)) == undisturbed
+
+
+def test_pixels_cross_the_network_once(manifest, tmp_path, bucket, s3_proxy, undisturbed):
+    job = job_on(bucket, manifest, tmp_path / "fold")
+    stored, s3_proxy.downloaded = sum(storage.list_files(bucket).values()), 0
+    assert weights_of(finish(job)) == undisturbed
+    assert stored <= s3_proxy.downloaded < 1.1 * stored
+
+
+def test_data_larger_than_the_cache_still_trains(manifest, tmp_path, bucket, undisturbed, monkeypatch):
+    job = job_on(bucket, manifest, tmp_path / "fold")
+    limit = sum(storage.list_files(bucket).values()) / 2.5
+    monkeypatch.setenv("RAYGEST_CACHE_GIB", str(limit / 2**30))
+    assert weights_of(finish(job)) == undisturbed
+    assert 0 < sum(path.stat().st_size for path in cache_folder().glob("*.arrow")) <= limit
+
+
+def test_damaged_frames_in_the_cache_and_on_s3_are_replaced(manifest, tmp_path, bucket, undisturbed):
+    finish(job_on(bucket, manifest, tmp_path / "first"))
+    for number, path in enumerate(sorted(cache_folder().glob("*.arrow"))):
+        sound = path.read_bytes()
+        storage.write_bytes(
+            str(path) if number % 2 else f"{bucket}/{path.name}", sound[:9000] + bytes(9000) + sound[18000:]
+        )
+    assert weights_of(finish(job_on(bucket, manifest, tmp_path / "second"))) == undisturbed
+
+
+def test_503s_change_nothing(manifest, bucket, s3_proxy, undisturbed):
+    s3_proxy.refuses_every = 9
+    job = finish(job_on(f"{bucket}/frames", manifest, f"{bucket}/fold"))
+    assert weights_of(job) == undisturbed and s3_proxy.refused >= 3
+
+
+def test_two_jobs_can_fill_the_store_at_once(manifest, tmp_path, undisturbed):
+    with ThreadPoolExecutor(2) as pool:
+        jobs = list(pool.map(lambda name: job_on(str(tmp_path / "frames"), manifest, tmp_path / name), "ab"))
+    assert [weights_of(finish(job)) for job in jobs] == [undisturbed] * 2
+
+
+@pytest.mark.parametrize("place", ["disk", "s3"])
+def test_a_folder_in_use_is_refused_until_its_job_is_dead(place, tmp_path, request, monkeypatch):
+    folder = str(tmp_path / "run") if place == "disk" else request.getfixturevalue("bucket")
+    monkeypatch.setattr(lock, "RENEWAL_SECONDS", 0.3)
+    code = f"from raygest.storage import lock\nlock.RENEWAL_SECONDS = 0.3\nwith lock.locked({folder!r}): print(flush=True); input()"
+    with subprocess.Popen([sys.executable, "-c", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+        holder.stdout.readline()
+        with pytest.raises(InputError, match="another job is using this folder"), storage.locked(folder):
+            pass
+        holder.kill()
+    with storage.locked(folder):
+        assert storage.is_file(storage.join(folder, ".lock"))
+
+
+@pytest.mark.parametrize(
+    ("variables", "data", "status", "cause"),
+    [
+        ({"AWS_SECRET_ACCESS_KEY": "wrong"}, "s3://raygest/data", 2, "the AWS secret key is wrong"),
+        ({"AWS_ACCESS_KEY_ID": "nobody"}, "s3://raygest/data", 2, "the server does not know the AWS access key"),
+        ({}, "s3://absent/data", 2, "no such bucket"),
+        ({"AWS_ENDPOINT_URL": f"http://127.0.0.1:{free_ports(1)[0]}"}, "s3://raygest/data", 1, "does not answer"),
+    ],
+)
+def test_what_cannot_succeed_gets_one_line(s3_proxy, monkeypatch, variables, data, status, cause):
+    if any("KEY" in name for name in variables):
+        require(shutil.which("weed"), "moto accepts any key")
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    (line,) = raygest("check", data, status=status).splitlines()
+    assert line.startswith(f"error: {data}: ") and cause in line
+
+
+def test_an_output_that_cannot_be_written_is_named():
+    with pytest.raises(InputError, match="/proc/run: "), storage.locked("/proc/run"):
+        pass
+
+
+def test_an_absent_mlflow_is_not_waited_for_and_its_password_is_not_shown(monkeypatch, caplog):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://ann:hunter2@127.0.0.1:{free_ports(1)[0]}")
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+    said = []
+    with Recorder("key", "name", {}, {}) as recorder, recorder.finishing(said.append):
+        recorder.parent().end()
+    assert "repeat the command" in said[0] and "MLflow failed" in caplog.text
+    assert "hunter2" not in said[0] + caplog.text
+
+
+def test_a_listing_goes_past_a_thousand_keys(manifest, bucket):
+    folder = Path(manifest).parent
+    files = {f"Task_{user}001.mp4": (folder / f"{source}1.mp4").read_bytes() for user, source in ("AA", "ZB")}
+    files |= {f"transcriptions/Task_{user}001.txt": b"1 9 G1" for user in "AZ"}
+    files |= {f"Task_B{number:04}.log": b"" for number in range(1050)}
+    with ThreadPoolExecutor(8) as pool:
+        list(
+            pool.map(
+                lambda name: s3.client().put_object(
+                    Bucket="raygest", Key=s3.split(f"{bucket}/{name}")[1], Body=files[name]
+                ),
+                files,
+            )
+        )
+    assert len(storage.list_files(bucket)) == 1054
+    assert [fold.name for fold in make_folds(read_dataset(bucket))] == ["A", "Z"]
+
+
+def test_the_store_is_shown_and_cleared(manifest):
+    store.ensure_clip(store.frame_store(), TINY, read_dataset(manifest).recordings[0])
+    assert "frames: 1 files" in raygest("store")
+    assert "cleared 1 files" in raygest("store", "--clear") and "frames: 0 files" in raygest("store")
