@@ -4,12 +4,13 @@ python -m benchmarks DATA [SECTION...] [--size N] [--batch N]
 """
 
 import argparse
+import os
 import tempfile
 from pathlib import Path
 
 import torch
 
-from benchmarks import engine, jobs
+from benchmarks import engine, jobs, usage
 from benchmarks.bench import Bench
 from raygest.config import Recipe
 from raygest.engine.hardware import Hardware
@@ -26,6 +27,9 @@ SECTIONS = {
         jobs.trial,
         jobs.memory,
         jobs.study,
+        usage.prediction,
+        usage.files,
+        usage.listing,
     )
 }
 
@@ -40,15 +44,17 @@ def main() -> None:
     parser.add_argument("--size", type=int, default=224 if hardware.is_gpu else 112)
     parser.add_argument("--batch", type=int, default=32 if hardware.is_gpu else 4)
     parser.add_argument("--seconds", type=float, default=3, help="the least time spent on each timing")
+    parser.add_argument("--minutes", type=float, default=60, help="the length of the long video to predict")
     options = parser.parse_args()
     if unknown := set(options.sections) - set(SECTIONS):
         parser.error(f"no such section: {', '.join(unknown)}")
-    names = options.sections or [name for name in SECTIONS if hardware.is_gpu or name != "study"]
+    unsuited = {"study": not hardware.is_gpu, "listing": "RAYGEST_BENCHMARK_S3" not in os.environ}
+    names = options.sections or [name for name in SECTIONS if not unsuited.get(name)]
 
     print(f"{hardware}; torch {torch.__version__}; {options.size} px; batch {options.batch}")
     recipe = Recipe(size=options.size, batch_size=options.batch, init="random")
     with tempfile.TemporaryDirectory() as scratch:
-        bench = Bench(options.data, recipe, hardware, Path(scratch), options.seconds)
+        bench = Bench(options.data, recipe, hardware, Path(scratch), options.seconds, options.minutes)
         for name in names:
             print(f"\n{SECTIONS[name].__doc__}\n\n| {name.capitalize()} | Measured | Ratio |\n| --- | ---: | --- |")
             for row in SECTIONS[name](bench):

@@ -34,6 +34,7 @@ class Bench:
     hardware: Hardware
     scratch: Path
     seconds: float  # For each timing.
+    minutes: float  # Of the long video.
 
     @cached_property
     def dataset(self) -> Dataset:

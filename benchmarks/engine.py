@@ -16,6 +16,7 @@ from raygest.config import Recipe
 from raygest.data.blocks import TrainingBlocks, in_process, steps_of
 from raygest.data.store import ensure_clip
 from raygest.engine import decoders
+from raygest.engine.hardware import Hardware
 from raygest.engine.pixels import normalise
 from raygest.engine.predictor import Predictor
 from raygest.engine.step import Step
@@ -58,9 +59,15 @@ def inference(bench: Bench) -> list[Row]:
     batch, recipe = bench.recipe.batch_size, bench.recipe
     stock = {title: batch / _time_stock(bench, make(), Stock.infer, batch) for title, make in _variants(bench).items()}
     frames = bench.frames(1024 if bench.hardware.is_gpu else 24, recipe.size)
-    predictor = Predictor(new_network(recipe, CLASSES), recipe, bench.hardware)
-    seconds = bench.time(lambda: decoders.window(predictor.whole(frames).probabilities, recipe.snippet_stride))
-    return against_best(stock, {"raygest": len(frames) / seconds}, "snippets/s")
+
+    def rate(hardware: Hardware) -> float:
+        predictor = Predictor(new_network(recipe, CLASSES), recipe, hardware)
+        return len(frames) / bench.time(lambda: decoders.window(predictor.whole(frames).probabilities, 1))
+
+    ours = {"raygest": rate(bench.hardware.for_predicting())}
+    if bench.hardware.compiled:
+        ours["raygest, compiled as for folds of many hours"] = rate(bench.hardware)
+    return against_best(stock, ours, "snippets/s")
 
 
 def latency(bench: Bench) -> list[Row]:
@@ -115,7 +122,7 @@ def _conventional(bench: Bench) -> float:
 
 
 def _live_frame(bench: Bench, recipe: Recipe) -> float:
-    predictor = Predictor(new_network(recipe, CLASSES), recipe, bench.hardware, batch=1)
+    predictor = Predictor(new_network(recipe, CLASSES), recipe, bench.hardware.for_predicting(), batch=1)
     frame = torch.from_numpy(bench.frames(1, recipe.size))
     predictor.advance(frame, restart=True)
     return bench.time(partial(predictor.advance, frame, restart=False))

@@ -34,62 +34,62 @@ class Recipe(BaseModel):
     """Which video of a JIGSAWS trial is used."""
     decoder: Literal["pyav", "decord"] = "pyav"
     """The library that decodes video."""
-    size: int = Field(112, ge=16, le=512, multiple_of=2)
+    size: int = Field(default=112, ge=16, le=512, multiple_of=2)
     """Side of the network's square input, in pixels."""
-    store_fps: float = Field(10, gt=0, le=120)
+    store_fps: float = Field(default=10, gt=0, le=120)
     """Frames kept per second of video. A multiple of `fps`; more gives finer pace jitter."""
-    fps: float = Field(5, gt=0)
+    fps: float = Field(default=5, gt=0)
     """Predictions per second of video. A multiple of `snippet_fps`."""
-    snippet_fps: float = Field(5, gt=0)
+    snippet_fps: float = Field(default=5, gt=0)
     """Frame rate within a snippet."""
 
     network: Literal["3d", "2d", "scnn"] = "3d"
     """The frame model: the dense 3D ResNet-18, the 2D ResNet-18, or Lea's S-CNN."""
-    width: int = Field(64, ge=4, le=256)
+    width: int = Field(default=64, ge=4, le=256)
     """Channels in the 3D network's first layer. Pretrained weights need 64."""
     shortcut: Literal["auto", "A", "B"] = "auto"
     """Where a block changes shape, A pads with zeros and B convolves. `auto` follows `init`."""
-    init: str = Field("imagenet", min_length=1)
+    init: str = Field(default="imagenet", min_length=1)
     """`imagenet`, `random`, the path or URI of a weights file, or a MODEL."""
     inflation: Literal["mean", "centre"] = "centre"
     """How a 2D kernel becomes 3D: spread evenly over time, or placed in the middle frame."""
     bootstrap: bool = False
     """First train the 2D network on the same fold, and start the 3D one from that."""
 
-    epochs: int = Field(35, ge=1, le=100_000)
+    epochs: int = Field(default=35, ge=1, le=100_000)
     """Length of training. The last epoch is the one that is scored."""
-    snippets_per_epoch: int = Field(3200, ge=1, le=1_000_000)
+    snippets_per_epoch: int = Field(default=3200, ge=1, le=1_000_000)
     """Rounded up to whole batches."""
-    batch_size: int = Field(32, ge=2, le=4096)
+    batch_size: int = Field(default=32, ge=2, le=4096)
     """Snippets in a step, over all workers."""
-    learning_rate: float = Field(6e-4, gt=0)
+    learning_rate: float = Field(default=6e-4, gt=0)
     """AdamW's peak rate."""
     schedule: Literal["cosine", "steps"] = "cosine"
     """`cosine` warms up, then decays to zero. `steps` divides by 5 after each fifth of training."""
-    weight_decay: float = Field(0.05, ge=0)
+    weight_decay: float = Field(default=0.05, ge=0)
     """AdamW's decay. At 0 the optimiser is plain Adam."""
     frame_weights: Literal["equal", "recent"] = "equal"
     """How the loss weighs a snippet's frames. `recent` grows with the square of the position."""
-    label_smoothing: float = Field(0.1, ge=0, lt=1)
+    label_smoothing: float = Field(default=0.1, ge=0, lt=1)
     """Share of each target that is spread over all gestures."""
-    balance: float = Field(0.5, ge=0, le=1)
+    balance: float = Field(default=0.5, ge=0, le=1)
     """0 draws gestures as often as they occur, 1 draws all equally often."""
     crop: Literal["anywhere", "corners"] = "anywhere"
     """Where a training crop may lie. `corners` is the paper's 13 positions."""
-    jitter: float = Field(1, ge=0, le=2)
+    jitter: float = Field(default=1, ge=0, le=2)
     """Strength of the random changes to rotation, colour and pace."""
-    mixup: float = Field(0.5, ge=0, le=0.5)
+    mixup: float = Field(default=0.5, ge=0, le=0.5)
     """The largest share of another snippet that is blended in."""
-    seed: int = Field(0, ge=0)
+    seed: int = Field(default=0, ge=0)
     """With the fold and the repeat, it decides every random choice."""
     precision: Literal["auto", "fp32"] = "auto"
     """`auto` uses 16-bit arithmetic where the device has it."""
     kernels: Literal["torch", "triton"] = "torch"
     """`triton` trains on a GPU with raygest's own kernels for the stem, which have not yet run on one."""
 
-    modes: tuple[Mode, ...] = Field(("snippet", "window", "causal", "lag", "offline"), min_length=1)
+    modes: tuple[Mode, ...] = Field(default=("snippet", "window", "causal", "lag", "offline"), min_length=1)
     """The ways of turning the network's output into labels that are scored."""
-    temporal_effort: float = Field(1, gt=0, le=100)
+    temporal_effort: float = Field(default=1, gt=0, le=100)
     """Scales the training length of every temporal model that the modes need."""
     chosen_on: tuple[str, ...] = ()
     """Written by a search: the start of the SHA-256 of each video that it saw. Scores on those are marked."""

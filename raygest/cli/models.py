@@ -97,7 +97,8 @@ def _follow(model: "Model", source: str, as_json: bool) -> None:
     from raygest.report.text import clock
     from raygest.workflows.predict import predict_live
 
-    shown, behind, warned_at = {}, 0, -10.0
+    shown: dict[str, str] = {}
+    behind, warned_at = 0, -10.0
     for update, skipped in predict_live(model, source):
         behind += skipped
         if skipped and update.current and update.current.seconds - warned_at >= 10:

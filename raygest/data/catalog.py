@@ -101,7 +101,7 @@ def _from_manifest(location: str) -> Catalog:
     if PurePath(location).suffix.lower() in VIDEO_SUFFIXES:
         raise InputError(f"{location}: this is one video; expected a folder or a manifest")
     optional = [column for column in MANIFEST | spreadsheet.COLUMNS if column != "video"]
-    table = find_table(storage.read_text(location), location, {**MANIFEST, **spreadsheet.COLUMNS}, optional)
+    table = find_table(storage.read_text(location), location, MANIFEST | spreadsheet.COLUMNS, optional)
     if table is None:
         raise InputError(f"{location}: no header with the columns video, annotation and user")
     holds_segments = "annotation" not in table.headings and set(spreadsheet.COLUMNS) <= set(table.headings)

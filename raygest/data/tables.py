@@ -4,7 +4,7 @@ import csv
 import io
 import re
 import unicodedata
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from raygest.errors import InputError
@@ -12,7 +12,7 @@ from raygest.errors import InputError
 SEPARATORS = ",;\t|"
 HEADER_WITHIN_ROWS = 200
 
-Columns = Mapping[str, Sequence[str]]  # The headings that a column may have, as `heading` spells them.
+Columns = dict[str, Sequence[str]]  # The headings that a column may have, as `heading` spells them.
 
 
 @dataclass(frozen=True)

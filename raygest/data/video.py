@@ -196,6 +196,8 @@ def _with_decord(path: Path, name: str, stream: Any, threads: int) -> Iterator[F
 
 @contextmanager
 def _opened(path: Path, name: str) -> Iterator[Any]:
+    if not path.stat().st_size:
+        raise InputError(f"{name}: the file is empty")
     try:
         with path.open("rb") as file, av.open(file, "r", options=SELF_CONTAINED) as container:
             stream = container.streams.best("video")

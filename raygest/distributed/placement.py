@@ -57,7 +57,7 @@ def place(nodes: Sequence[Node], trials: int, workers: int, recipe: Recipe) -> P
         return _on_gpus(with_gpus, trials, workers, need * (2 if recipe.precision == "fp32" else 1) + GIB)
     if (cpus := sum(int(node.cpus) for node in nodes)) < workers:
         raise InputError(f"--workers {workers} needs {workers} CPUs, but the cluster has {cpus}")
-    return _spread(nodes, [node.memory_bytes // (PROCESS_BYTES + 2 * need) for node in nodes], trials, workers)
+    return _spread(nodes, [math.inf] * len(nodes), PROCESS_BYTES + 2 * need, trials, workers)
 
 
 def _on_gpus(nodes: Sequence[Node], trials: int, workers: int, need: float) -> Placement:
@@ -71,21 +71,22 @@ def _on_gpus(nodes: Sequence[Node], trials: int, workers: int, need: float) -> P
         sharing = int(max(1, min(TRIALS_PER_GPU, fitting, math.ceil(trials / cards))))
     if (room := sum(min(node.gpus * sharing, int(node.cpus)) for node in nodes)) < workers:
         raise InputError(f"--workers {workers} needs a CPU beside each GPU, but the cluster has room for {room}")
-    slots = [min(node.gpus * sharing, max(node.gpus, node.memory_bytes // (3 * PROCESS_BYTES))) for node in nodes]
-    spread = _spread(nodes, slots, trials, workers)
+    spread = _spread(nodes, [node.gpus * sharing for node in nodes], 3 * PROCESS_BYTES, trials, workers)
     return Placement(
         spread.trials, workers, min(spread.cpus, MOST_CPUS_PER_GPU_WORKER), math.floor(100 / sharing) / 100
     )
 
 
-def _spread(nodes: Sequence[Node], slots: Sequence[float], trials: int, workers: int) -> Placement:
-    """As many trials as the nodes' slots hold, and at least one, with the CPUs divided among them."""
+def _spread(nodes: Sequence[Node], slots: Sequence[float], worker_bytes: float, trials: int, workers: int) -> Placement:
+    """As many trials as the nodes' slots and memory hold, with the CPUs divided among them.
+
+    Memory is only an estimate, so one trial is tried whatever it says.
+    """
 
     def room(cpus: int) -> int:
         return int(sum(min(slot, node.cpus // cpus) for node, slot in zip(nodes, slots, strict=True)))
 
-    at_once = max(1, min(trials, room(1) // workers))
-    if room(1) < workers:  # Memory is only an estimate, so one trial is always tried.
-        slots = [math.inf] * len(nodes)
+    in_memory = int(sum(max(1, node.memory_bytes // worker_bytes) for node in nodes if node.cpus))
+    at_once = max(1, min(trials, min(room(1), in_memory) // workers))
     most = int(max(node.cpus for node in nodes))
     return Placement(at_once, workers, next(c for c in range(most, 0, -1) if room(c) >= at_once * workers))

@@ -38,8 +38,9 @@ def map_unordered(
     numbers, work = _numbers(len(items)), ray.put((function, items))
     if actors:
         pool = ray.data.ActorPoolStrategy(size=actors.trials, max_tasks_in_flight_per_actor=1)
-        resources = {"num_cpus": actors.cpus, "num_gpus": actors.gpus}
-        results = numbers.map_batches(_Actor, batch_size=1, fn_constructor_args=[work], compute=pool, **resources)
+        results = numbers.map_batches(
+            _Actor, batch_size=1, fn_constructor_args=[work], compute=pool, num_cpus=actors.cpus, num_gpus=actors.gpus
+        )
     else:
         compute = ray.data.TaskPoolStrategy(size=tasks)
         results = numbers.map_batches(

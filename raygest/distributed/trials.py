@@ -18,7 +18,7 @@ from raygest.engine.fold import Status, finished_fold
 from raygest.engine.job import FoldJob
 from raygest.errors import RaygestError
 
-DRIVER_RESOURCES = {"cpu": 0, "memory": 1 << 20}  # Tune refuses a trial that asks for nothing at all.
+DRIVER_RESOURCES = {"cpu": 0.0, "memory": 1 << 20}  # Tune refuses a trial that asks for nothing at all.
 
 
 def run_folds(jobs: Sequence[FoldJob], placement: Placement, scratch: str, watch: Callable[[Status], None]) -> None:

@@ -66,7 +66,7 @@ def _trainer(job: FoldJob, placement: Placement, statuses: Queue | None) -> Torc
             name=uuid.uuid4().hex,
             storage_path=path,
             storage_filesystem=filesystem,
-            failure_config=ray.train.FailureConfig(controller_failure_limit=0),
+            failure_config=ray.train.FailureConfig(controller_failure_limit=0),  # type: ignore[call-arg]
         ),
     )
 

@@ -26,7 +26,7 @@ from raygest.engine.temporal import fit_temporal
 from raygest.engine.tensorfile import read_tensors, write_tensors
 from raygest.engine.train import Curve, Worker, train
 from raygest.engine.walker import hidden_features
-from raygest.models.weights import backbone_of, new_network
+from raygest.models.weights import Weights, backbone_of, new_network
 
 FORMAT = 1
 REPORT_SECONDS = 0.5
@@ -53,7 +53,9 @@ def run_fold(job: FoldJob, worker: Worker, notify: Callable[[Status], None] = la
             reported_at = time.monotonic()
 
     network = _fit_frame_model(job, worker, status, notify)
-    predictor = Predictor(network, job.recipe, worker.hardware)
+    predictor = Predictor(
+        network, job.recipe, worker.hardware.for_predicting(job.predicted_frames * job.recipe.size**2)
+    )
     outputs = predict_clips(predictor, job.predicted_clips, job.recipe, worker, partial(report, "prediction"))
     if not worker.team.leads:
         return
@@ -96,7 +98,7 @@ def predict_clips(
 
 
 def _fit_frame_model(job: FoldJob, worker: Worker, status: Status, notify: Callable[[Status], None]) -> nn.Module:
-    backbone = read_tensors(job.start.weights) if job.start else None
+    backbone: Weights | None = read_tensors(job.start.weights) if job.start else None
     for stage in job.recipe.stages():
         name = "loss" if stage.network == job.recipe.network else f"loss_{stage.network}"
         torch.manual_seed(job.seed)
@@ -129,7 +131,8 @@ def _fit_labeller(
 
 
 def _write_predictions(job: FoldJob, model: Model, outputs: Sequence[Outputs]) -> None:
-    tables, kept, every = [], {}, job.recipe.store_stride
+    kept: dict[str, torch.Tensor] = {}
+    tables, every = [], job.recipe.store_stride
     for (name, clip), output in zip(job.test.items(), outputs, strict=True):
         tables.append(model.labels(name, output, clip.frames[::every], clip.seconds[::every]))
         kept |= {f"{name}/{key}": torch.from_numpy(array) for key, array in output._asdict().items()}

@@ -14,8 +14,8 @@ from raygest.metrics.scores import runs
 
 STATES = 8
 UNSEEN = 0.1  # The count of a transition that never occurred, so that none is impossible.
-EVIDENCE_PER_SECOND = 1.5  # Neighbouring frames err together, so each counts as a fraction of an observation.
-SWITCH_ODDS = 2.0  # How much likelier a new gesture must be before the label changes to it.
+EVIDENCE_PER_SECOND = 1.0  # Neighbouring frames err together, so each counts as a fraction of an observation.
+SWITCH_ODDS = 1.5  # How much likelier a new gesture must be before the label changes to it.
 FLOOR = 1e-4
 
 

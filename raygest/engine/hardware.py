@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 WARM_UP_CALLS = 3
+WORTH_COMPILING_PIXELS = 200_000 * 224**2
 
 Tensors = dict[str, Tensor]
 
@@ -49,6 +50,10 @@ class Hardware:
     @property
     def is_gpu(self) -> bool:
         return self.device.type == "cuda"
+
+    def for_predicting(self, pixels: float = 0) -> "Hardware":
+        """Compiling takes about half a minute, which only a great many frames repay."""
+        return replace(self, compiled=self.compiled and pixels >= WORTH_COMPILING_PIXELS)
 
     def autocast(self) -> AbstractContextManager[Any]:
         # Casts are not cached, since a cache would outlive the capture of a graph.

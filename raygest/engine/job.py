@@ -69,9 +69,14 @@ class FoldJob:
         """The held-out ones, then the training ones if a temporal model needs their features."""
         return [*self.test.values(), *(video.clip for video in self.train if temporal_models(self.recipe))]
 
+    @property
+    def predicted_frames(self) -> float:
+        return sum(len(clip.frames) for clip in self.predicted_clips) / self.recipe.store_stride
+
     def stage_costs(self) -> dict[str, float]:
-        recipe = self.recipe
-        frames = sum(len(clip.frames) for clip in self.predicted_clips) / recipe.store_stride
-        costs = {s.network: recipe.steps * recipe.batch_size * TRAINING_COST[s.network] for s in recipe.stages()}
+        recipe, frames = self.recipe, self.predicted_frames
+        costs: dict[str, float] = {
+            s.network: recipe.steps * recipe.batch_size * TRAINING_COST[s.network] for s in recipe.stages()
+        }
         costs["prediction"] = frames * PREDICTION_SHARE * TRAINING_COST[recipe.network]
         return costs | dict.fromkeys(temporal_models(recipe), frames * TEMPORAL_COST_PER_FRAME * recipe.temporal_effort)

@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -63,8 +63,7 @@ class Model:
 
     @cached_property
     def hardware(self) -> Hardware:
-        """Compiling takes longer than predicting all but hours of video."""
-        return replace(Hardware.best(precision=self.recipe.precision), compiled=False)
+        return Hardware.best(precision=self.recipe.precision).for_predicting()
 
     @cached_property
     def _predictor(self) -> Predictor:

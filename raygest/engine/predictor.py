@@ -35,7 +35,7 @@ class Predictor:
         """`frames` are a video's centre crops at the recipe's rate."""
         source = _with_last_repeated(frames, self._ahead)
         groups = iter(lambda: list(itertools.islice(source, self._batch)), [])
-        parts = []
+        parts: list[tuple[np.ndarray, np.ndarray]] = []
         for batch in self._hardware.upload({"pixels": np.stack(group)} for group in groups):
             probabilities, features = self.advance(batch["pixels"], restart=not parts)
             parts.append((probabilities, features if with_features else np.empty((len(features), 0))))

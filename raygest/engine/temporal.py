@@ -81,7 +81,7 @@ def fit_temporal(
     variance = sum(((features - mean) ** 2).sum(0) for features, _ in videos) / frames
     model.mean.copy_(torch.from_numpy(mean))
     # A feature that is nearly dead in training must not be blown up where a new video wakes it.
-    model.deviation.copy_(torch.from_numpy(np.sqrt(variance + 0.01 * variance.mean() + 1e-12)))
+    model.deviation.copy_(torch.from_numpy(np.sqrt(variance + 0.01 * np.mean(variance) + 1e-12)))
     model.to(device)
     examples = [(model.standardised(x), torch.tensor(y, dtype=torch.long, device=device)) for x, y in videos]
     counts = torch.cat([y[y != IGNORED] for _, y in examples]).bincount(minlength=classes)

@@ -27,7 +27,7 @@ class Videos(gymnasium.Env):
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
         super().reset(seed=seed)
-        hidden, classes = self._videos[self.np_random.integers(len(self._videos))]
+        hidden, classes = self._videos[int(self.np_random.integers(len(self._videos)))]
         labelled = np.flatnonzero(classes != IGNORED)
         span = slice(labelled[0], labelled[-1] + 1)
         self._walk, self._classes = Walk(hidden[span], self._grammar), classes[span]

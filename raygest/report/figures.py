@@ -3,6 +3,7 @@
 import io
 import warnings
 from collections.abc import Sequence
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -11,7 +12,7 @@ from matplotlib.figure import Figure
 from raygest.report.findings import Findings
 from raygest.report.text import colour
 
-STYLE = {"svg.fonttype": "none", "svg.hashsalt": "raygest", "text.parse_math": False, "font.size": 9}
+STYLE: Any = {"svg.fonttype": "none", "svg.hashsalt": "raygest", "text.parse_math": False, "font.size": 9}
 MOST_NUMBERED = 20  # Gestures, beyond which a matrix has no room for numbers,
 MOST_NAMED = 60  # and rows, beyond which it has none for names.
 
@@ -37,7 +38,7 @@ def _matrix(values: np.ndarray, names: Sequence[str], down: str, across: str) ->
     axes = figure.subplots(subplot_kw={"xlabel": across, "ylabel": down})
     axes.imshow(values, cmap="Blues", vmin=0, interpolation="none")
     if len(names) <= MOST_NAMED:
-        slanted = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if max(map(len, names)) > 3 else {}
+        slanted: Any = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if max(map(len, names)) > 3 else {}
         axes.set_xticks(range(len(names)), _shortened(names), **slanted)
         axes.set_yticks(range(len(names)), _shortened(names))
     for row, column in np.argwhere(values >= 0.5) if len(names) <= MOST_NUMBERED else ():

@@ -37,7 +37,7 @@ def render(runs: Sequence[Findings]) -> str:
 def figures_of(runs: Sequence[Findings], *, ribbons: bool = True) -> dict[str, str]:
     from raygest.report.figures import draw_all  # Importing matplotlib takes most of a second.
 
-    figures = {}
+    figures: dict[str, str] = {}
     for number, run in enumerate(runs, 1):
         drawn = draw_all(run) if run.modes else {}
         if run.modes and ribbons:

@@ -67,7 +67,7 @@ def _differences(first: Findings, others: Sequence[Findings]) -> tuple[Table, Ta
         for mode, base_mode in pairs or ([(run.mode, first.mode)] if run.modes and first.modes else []):
             base, new = means_by("video", first.entries(base_mode)), means_by("video", run.entries(mode))
             users = {entry["video"]: entry["user"] for entry in run.entries(mode)}
-            entries = [
+            entries: list[Entry] = [
                 {
                     "user": users[video],
                     "scores": {metric: new[video][metric] - base[video][metric] for metric in TITLES},

@@ -123,9 +123,10 @@ def remove(location: str) -> None:
     """Removes a file, or a folder with all that it holds, if it exists."""
     with explained(location):
         if is_s3(location):
-            for target in [location, *(join(location, name) for name in list_files(location))]:
-                bucket, key = s3.split(target)
-                s3.client().delete_object(Bucket=bucket, Key=key)
+            bucket, key = s3.split(location)
+            objects = [{"Key": key}, *({"Key": f"{key}/{name}"} for name in list_files(location))]
+            for start in range(0, len(objects), s3.KEYS_PER_REQUEST):
+                s3.client().delete_objects(Bucket=bucket, Delete={"Objects": objects[start:][: s3.KEYS_PER_REQUEST]})
         elif os.path.isdir(location):
             shutil.rmtree(location)
         else:

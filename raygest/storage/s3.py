@@ -9,6 +9,7 @@ from raygest.errors import InputError, RaygestError
 from raygest.storage.locations import S3, is_s3
 
 ATTEMPTS = 16  # With backoff, these outlast an outage of a minute or more.
+KEYS_PER_REQUEST = 1000
 DENIED = "access was denied; check the AWS credentials and what they may do in this bucket"
 REFUSALS = {
     "403": DENIED,

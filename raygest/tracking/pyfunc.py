@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+import warnings
 from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
@@ -41,6 +42,7 @@ def save_pyfunc(folder: str, target: str) -> None:
         # raygest itself is not listed: it is on no index, so pip could only find somebody else's package.
         requirements = [f"mlflow=={version('mlflow')}"]
         data = os.path.join(scratch, "model")
+        warnings.filterwarnings("ignore", ".*An input example was not provided")  # It would be a user's video.
         mlflow.pyfunc.save_model(target, __name__, data, signature=signature, pip_requirements=requirements)
 
 

@@ -96,7 +96,7 @@ def test_workers_with_unequal_shares_take_the_same_steps(manifest, tmp_path):
 
 
 def test_divergence_is_an_error(manifest, tmp_path):
-    with pytest.raises(Diverged, match="learning_rate=1e.30 diverged at step"):
+    with pytest.raises(Diverged, match=r"learning_rate=1e\+30 diverged at step"):
         finish(fold_job(manifest, tmp_path / "fold", TINY.updated({"learning_rate": 1e30})))
 
 

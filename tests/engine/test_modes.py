@@ -17,7 +17,7 @@ from raygest.engine.fold import finished_fold
 from raygest.engine.grammar import Grammar
 from raygest.engine.job import Start
 from raygest.engine.model import Model
-from raygest.engine.modes import MODES, look_ahead_seconds, thinning
+from raygest.engine.modes import MODES, Labeller, look_ahead_seconds, thinning
 from raygest.engine.predictor import Outputs, Predictor
 from raygest.engine.temporal import DESIGNS, TemporalModel, fit_temporal
 from raygest.engine.tensorfile import write_tensors
@@ -115,9 +115,9 @@ def noisy_video(random, frames=240, noise=1.2):
 
 @pytest.mark.parametrize("mode", ["window", "window_5fps", "causal", "lag"])
 @pytest.mark.parametrize("fps", [5, 10])
-def test_a_decoder_keeps_to_its_look_ahead_when_answers_are_close(mode, fps):
-    from raygest.engine.modes import Labeller
-
+def test_a_decoder_keeps_to_its_look_ahead_when_answers_are_close(mode, fps, monkeypatch):
+    monkeypatch.setattr(grammar, "EVIDENCE_PER_SECOND", fps)
+    monkeypatch.setattr(grammar, "SWITCH_ODDS", 1)
     recipe, random = load_recipe("fast", [f"fps={fps}"]), np.random.default_rng(0)
     labeller = Labeller(Grammar.learn([np.repeat(random.integers(3, size=99), 3)], 3))
     known, last_changed = 60, []

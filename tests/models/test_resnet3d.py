@@ -23,14 +23,13 @@ def test_the_network_is_the_papers(shortcut, parameters):
 @pytest.mark.parametrize("stem", [plain_stem, folded_stem])
 @pytest.mark.parametrize(("batch", "size"), [*SHAPES, (2, 34)])
 def test_the_stems_equal_stock_layers(stem, batch, size):
-    network = trained_looking(ResNet3D(2, width=4))
-    exact = copy.deepcopy(network).double()
-    x = torch.randn(batch, 3, 16, size, size)
+    network = trained_looking(ResNet3D(2, width=4)).double()
+    exact, x = copy.deepcopy(network), torch.randn(batch, 3, 16, size, size).double()
     got = gradients(stem(x, network.conv1.weight, network.bn1), network)
-    expected = gradients(stock_stem(x.double(), exact.conv1.weight, exact.bn1), exact)
+    expected = gradients(stock_stem(x, exact.conv1.weight, exact.bn1), exact)
     assert set(got) == {"output", "conv1.weight", "bn1.weight", "bn1.bias"}
-    assert all(relative_error(got[name], expected[name]) < 2e-3 for name in got)
-    torch.testing.assert_close(network.bn1.running_var, exact.bn1.running_var.float())
+    assert all(relative_error(got[name], expected[name]) < 1e-9 for name in got)
+    torch.testing.assert_close(network.bn1.running_var, exact.bn1.running_var)
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.bfloat16, 1e-2)])

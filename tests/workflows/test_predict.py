@@ -1,4 +1,5 @@
 import csv
+import gc
 import io
 import json
 import socket
@@ -80,10 +81,12 @@ def test_a_stream_takes_arrays_with_their_own_times_in_constant_memory(folder, h
     tracemalloc.start()
     for number in range(200):
         update = stream.push(pictures[number % len(pictures)], 1000 + number / 5)
-        sizes.append(tracemalloc.get_traced_memory()[0])
+        if number in (60, 199):
+            gc.collect()
+            sizes.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
     assert (update.current.seconds, update.settled.seconds) == pytest.approx((1039.8, 1036.8))
-    assert sizes[-1] - sizes[60] < 20_000
+    assert sizes[1] - sizes[0] < 10_000
     with pytest.raises(InputError, match="in order"):
         stream.push(pictures[0], 5)
     with pytest.raises(InputError, match="uint8"):

@@ -20,7 +20,7 @@ def read_elan(location: str, tier: str) -> Annotation:
         raise InputError(f"{location}: the file declares XML entities, which are never expanded") from None
     except (ElementTree.ParseError, LookupError, ValueError) as error:
         raise InputError(f"{location}: not valid XML: {error}") from None
-    slots = {slot.get("TIME_SLOT_ID"): slot.get("TIME_VALUE") for slot in document.iter("TIME_SLOT")}
+    slots = {slot.get("TIME_SLOT_ID"): slot.get("TIME_VALUE", "") for slot in document.iter("TIME_SLOT")}
     by_id = {element.get("ANNOTATION_ID"): element for element in document.iterfind("TIER/ANNOTATION/*")}
     origins = {media.get("TIME_ORIGIN", "0") for media in document.iter("MEDIA_DESCRIPTOR")} or {"0"}
     if len(origins) > 1:
@@ -32,7 +32,7 @@ def read_elan(location: str, tier: str) -> Annotation:
             aligned = by_id.get(aligned.get("ANNOTATION_REF", ""), aligned)
         try:
             start, end = (float(slots[aligned.get(f"TIME_SLOT_REF{n}")]) + float(*origins) for n in (1, 2))
-        except (KeyError, TypeError, ValueError):
+        except (KeyError, ValueError):
             raise InputError(f"{location}, {place}: it is not aligned to a time") from None
         return Segment(start / 1000, end / 1000, _label(element), place)
 

@@ -4,6 +4,7 @@ import re
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import PurePath
+from typing import Any
 from urllib.parse import unquote
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
@@ -75,7 +76,7 @@ def read_label_studio(text: str, location: str, tier: str, video: str) -> Annota
 
 @lru_cache(maxsize=1)  # One export often serves every video.
 def _parsed(text: str, location: str) -> tuple[list[Task], float | None]:
-    shape = list[Task] if text.lstrip().startswith("[") else Task if '"annotations"' in text else Webhook
+    shape: Any = list[Task] if text.lstrip().startswith("[") else Task if '"annotations"' in text else Webhook
     try:
         found: list[Task] | Task | Webhook = TypeAdapter(shape).validate_json(text)
     except ValidationError as error:

@@ -61,7 +61,7 @@ def _frame_labels(lines: list[str], location: str) -> Annotation:
     segments = _joined(piece for piece in pieces if piece.label)
     mappings = (storage.join(location, up, "mapping.txt") for up in ("..", "../.."))
     if all(s.label.isdecimal() for s in segments) and (mapping := next(filter(storage.is_file, mappings), None)):
-        names = dict(fields for _, fields in _fields(storage.read_text(mapping), mapping, NUMBERED_LINE, "number name"))
+        names = {n: name for _, (n, name) in _fields(storage.read_text(mapping), mapping, NUMBERED_LINE, "number name")}
         if unknown := [segment for segment in segments if segment.label not in names]:
             raise InputError(f"{location}, {unknown[0].place}: {mapping} has no label {unknown[0].label}")
         segments = [segment._replace(label=tidy(names[segment.label])) for segment in segments]

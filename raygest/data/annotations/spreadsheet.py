@@ -18,7 +18,7 @@ COLUMNS: Columns = {
 
 def read_spreadsheet(text: str, location: str) -> Annotation | None:
     table = find_table(text, location, COLUMNS)
-    return table and segments_of(table)
+    return segments_of(table) if table else None
 
 
 def segments_of(table: Table) -> Annotation:
