@@ -42,8 +42,8 @@ def trial(bench: Bench) -> list[Row]:
     """What a job, and each further trial in it, costs when there is next to nothing to train."""
     data, cores = clips(bench, "idle", count=2, seconds=4), psutil.cpu_count() or 1
     job = ["louo", data, *NO_WORK, "--folds=0"]
-    one, some, more = (raygest(bench, *job, f"--repeats={count}").seconds for count in (1, cores, 3 * cores))
-    return [Row("a job of one trial", one, "s"), Row("each further trial", (more - some) / (2 * cores), "s")]
+    some, more = (raygest(bench, *job, f"--repeats={count}").seconds for count in (cores, 2 * cores))
+    return [Row(f"a job of {cores} trials", some, "s"), Row("each further trial", (more - some) / cores, "s")]
 
 
 def memory(bench: Bench) -> list[Row]:

@@ -18,7 +18,7 @@ start() {
     fi
     unset RAY_ADDRESS
     export RAY_AUTH_MODE=token RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0
-    export RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=disabled:
+    export RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=disabled: RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S=0
     ray get-auth-token --generate >/dev/null 2>&1
 
     # Ray probes the clouds' metadata addresses unless its home has this file. The rest of that home is yours.

@@ -16,6 +16,15 @@ class InputError(RaygestError):
     exit_status = 2
 
 
+class RecipeError(RaygestError):
+    """Training failed because of its settings, and would again. In a search, the candidate loses."""
+
+
+def one_line(error: BaseException) -> str:
+    error = getattr(error, "cause", None) or error  # Ray wraps what its tasks raise.
+    return ": ".join([type(error).__name__, *str(error).strip().splitlines()[:1]])
+
+
 def require_extra(extra: str, module: str, purpose: str) -> None:
     if importlib.util.find_spec(module) is None:
         raise InputError(f"{purpose} needs the extra `{extra}`: in a clone of raygest, run pip install '.[{extra}]'")

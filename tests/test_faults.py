@@ -127,7 +127,8 @@ def test_two_jobs_can_fill_the_store_at_once(manifest, tmp_path, undisturbed):
 def test_a_folder_in_use_is_refused_until_its_job_is_dead(place, tmp_path, request, monkeypatch):
     folder = str(tmp_path / "run") if place == "disk" else request.getfixturevalue("bucket")
     monkeypatch.setattr(lock, "RENEWAL_SECONDS", 0.3)
-    code = f"from raygest.storage import lock\nlock.RENEWAL_SECONDS = 0.3\nwith lock.locked({folder!r}): print(flush=True); input()"
+    code = "from raygest.storage import lock\nlock.RENEWAL_SECONDS = 0.3\n"
+    code += f"with lock.locked({folder!r}): print(flush=True); input()"
     with subprocess.Popen([sys.executable, "-c", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
         holder.stdout.readline()
         with pytest.raises(InputError, match="another job is using this folder"), storage.locked(folder):

@@ -33,10 +33,7 @@ def check(data: Data, recipe: RecipeName = None, settings: Settings = None, as_j
         print(json.dumps({"videos": len(rows), **totals, **lists, "recordings": rows}, indent=1))
         raise Exit(InputError.exit_status if dataset.problems else 0)
     if rows:
-        console, table = (
-            plain_console(),
-            plain_table("Video", "User", "Frames", "Labelled", "Segments"),
-        )
+        console, table = (plain_console(), plain_table("Video", "User", "Frames", "Labelled", "Segments"))
         for row in rows:
             table.add_row(*map(str, row.values()))
         console.print(table)

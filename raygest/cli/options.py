@@ -8,17 +8,12 @@ DATA_HELP = "A JIGSAWS task folder or a manifest CSV, on disk or at s3://."
 
 Data = Annotated[str, Argument(metavar="DATA", help=DATA_HELP)]
 OptionalData = Annotated[
-    str | None,
-    Argument(metavar="[DATA]", help=f"{DATA_HELP} Default: RAYGEST_DATA, or else generated videos."),
+    str | None, Argument(metavar="[DATA]", help=f"{DATA_HELP} Default: RAYGEST_DATA, or else generated videos.")
 ]
 Out = Annotated[str | None, Option(metavar="RUN", help="The run folder. Default: one under RAYGEST_HOME/runs.")]
 RecipeName = Annotated[
     str | None,
-    Option(
-        "--recipe",
-        metavar="NAME|FILE",
-        help="A shipped recipe or a TOML file. Default: RAYGEST_RECIPE, or fast.",
-    ),
+    Option("--recipe", metavar="NAME|FILE", help="A shipped recipe or a TOML file. Default: RAYGEST_RECIPE, or fast."),
 ]
 Settings = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Changes a recipe key. Repeatable.")]
 Folds = Annotated[str, Option(metavar="B,C", help="The folds to run. Default: all.", show_default=False)]

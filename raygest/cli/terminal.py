@@ -126,9 +126,8 @@ class Terminal(Display):
             self.say(note)
         if seen := results.get("trained_on", {}).get("summary"):
             self._console.print(score_table("Trained on", seen))
-        self.say(
-            f"Took {duration(results['wall_seconds'])}.\nResults: {folder}\nReport:  {folder}/report.html\nMLflow:  {shown_uri()}"
-        )
+        self.say(f"Took {duration(results['wall_seconds'])}.")
+        self.say(f"Results: {folder}\nReport:  {folder}/report.html\nMLflow:  {shown_uri()}")
 
     @contextmanager
     def log_to(self, name: str) -> Iterator[None]:

@@ -46,6 +46,7 @@ def _reserve(path: Path, size: int) -> bool:
     limit = float(os.environ.get("RAYGEST_CACHE_GIB", DEFAULT_GIB)) * 2**30
     with FileLock(path.parent / ".lock"):
         path.unlink(missing_ok=True)
+        storage.remove_partial(str(path.parent), IN_USE_SECONDS)
         files = sorted((file.stat().st_mtime, file.stat().st_size, file) for file in path.parent.glob("*.arrow"))
         disk = shutil.disk_usage(path.parent)
         lacking = size - min(limit - sum(taken for _, taken, _ in files), disk.free - SPARE_DISK_SHARE * disk.total)

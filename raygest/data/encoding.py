@@ -11,7 +11,7 @@ TICK = Fraction(1, 90_000)
 
 
 def write_timed(path: Path, pictures: Iterable[tuple[float, np.ndarray]], fps: float) -> None:
-    """Encodes (seconds, RGB picture) pairs as H.264 in MP4, with the same bytes every time. `fps` is their usual rate."""
+    """Encodes (seconds, RGB picture) pairs as H.264 in MP4, with the same bytes every time. `fps` is a hint."""
     options = {"preset": "veryfast", "crf": "20", "bf": "0", "threads": "1"}
     with av.open(str(path), "w", format="mp4", options={"fflags": "+bitexact"}) as container:
         stream = container.add_stream("libx264", Fraction(fps).limit_denominator(1001), options)

@@ -12,8 +12,9 @@ from ray.tune.schedulers import ASHAScheduler, FIFOScheduler
 from ray.tune.search import Searcher
 
 from raygest import storage
-from raygest.distributed.trials import DRIVER_RESOURCES, run_config
-from raygest.errors import RaygestError
+from raygest.distributed.trials import DRIVER_RESOURCES, StopOnFatal, fatal, run_config
+from raygest.distributed.workers import Crashed
+from raygest.errors import RaygestError, RecipeError, one_line
 from raygest.space import Range, Space, is_whole
 
 RANDOM_STARTS = 4
@@ -53,7 +54,8 @@ def run_searches(
 ) -> None:
     """`evaluate` runs in a trial. `watch` is told of a candidate when it starts, scores and, with True, ends."""
     scheduler = _AshaForEach(searches.inner_folds) if searches.prunes else FIFOScheduler()
-    tune.Tuner(
+    stopper = StopOnFatal()
+    results = tune.Tuner(
         tune.with_resources(tune.with_parameters(_trial, evaluate=evaluate), DRIVER_RESOURCES),
         tune_config=tune.TuneConfig(
             search_alg=_OptunaForEach(searches, trials_at_once, watch),
@@ -61,9 +63,12 @@ def run_searches(
             num_samples=-1,
             reuse_actors=True,
         ),
-        run_config=run_config(scratch),
+        run_config=run_config(scratch, stop=stopper),
     ).fit()
     storage.remove(scratch)
+    stopper.raise_error()
+    if results.errors:
+        raise RaygestError(f"a trial of the search was lost ({one_line(results.errors[0])}); repeat the command")
 
 
 def as_trainable(evaluate: Callable[[Settings], Iterator[dict[str, float]]]) -> Callable[..., None]:
@@ -86,8 +91,10 @@ def _trial(config: dict[str, Any], evaluate: Callable[[str, Settings], Iterator[
     try:
         for done, score in enumerate(evaluate(config["search"], config["settings"]), 1):
             tune.report({"score": score, "inner_fold": done, "error": ""})
-    except RaygestError as error:
+    except (RecipeError, Crashed) as error:
         tune.report({"score": LOST, "inner_fold": done, "error": str(error)})
+    except RaygestError as error:  # An outage says nothing about the candidate, so must not decide the search.
+        tune.report({"score": LOST, "inner_fold": done, "error": str(error), **fatal(error)})
 
 
 class _OptunaForEach(Searcher):
@@ -132,7 +139,8 @@ class _OptunaForEach(Searcher):
         if result and not error:
             self.on_trial_result(trial_id, result)
         candidate, trial = self._running.pop(trial_id)
-        candidate.error = "its trial crashed; see the log" if error else candidate.error
+        if error or not result or "fatal" in result:
+            return
         study = self._studies[candidate.search]
         if candidate.error or len(candidate.scores) == self._searches.inner_folds[candidate.search]:
             study.tell(trial, LOST if candidate.error else candidate.scores[-1])

@@ -69,12 +69,17 @@ def feed(blocks: Blocks, tasks: int) -> Iterator[Block]:
         label_selector=this_node(),
         compute=ray.data.TaskPoolStrategy(size=tasks),
     )
-    yield from stream.iter_batches(batch_size=None, prefetch_batches=0)
+    try:
+        yield from stream.iter_batches(batch_size=None, prefetch_batches=0)
+    except ray.exceptions.RayTaskError as error:
+        raise error.cause if isinstance(error.cause, RaygestError) else error from None
 
 
 def data_context() -> ray.data.DataContext:
     context = ray.data.DataContext.get_current()
     context.enable_progress_bars = False
+    context.execution_no_progress_timeout_s = -1  # One long video may take hours.
+    context.raise_original_map_exception = True
     context.print_on_execution_start = False
     context.custom_execution_callback_classes = [_Paced]
     logging.getLogger("ray.data").setLevel(logging.WARNING)

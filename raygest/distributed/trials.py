@@ -16,14 +16,14 @@ from raygest.distributed.placement import Placement
 from raygest.distributed.workers import ATTEMPTS, fit_fold
 from raygest.engine.fold import Status, finished_fold
 from raygest.engine.job import FoldJob
-from raygest.errors import RaygestError
+from raygest.errors import InputError, RaygestError, one_line
 
 DRIVER_RESOURCES = {"cpu": 0.0, "memory": 1 << 20}  # Tune refuses a trial that asks for nothing at all.
 
 
 def run_folds(jobs: Sequence[FoldJob], placement: Placement, scratch: str, watch: Callable[[Status], None]) -> None:
     """Finishes every job, or raises. The first error that a retry cannot cure stops the others."""
-    stopper = _StopOnError()
+    stopper = StopOnFatal()
     with watched(watch) as statuses:
         trial = tune.with_parameters(
             _trial, jobs=[ray.put(job) for job in jobs], placement=placement, statuses=statuses
@@ -35,10 +35,9 @@ def run_folds(jobs: Sequence[FoldJob], placement: Placement, scratch: str, watch
             run_config=run_config(scratch, stop=stopper),
         ).fit()
     storage.remove(scratch)
-    if stopper.error:
-        raise RaygestError(stopper.error)
+    stopper.raise_error()
     if missing := [job.name for job in jobs if not finished_fold(job.folder)]:
-        reason = str(results.errors[0]).strip().splitlines()[-1] if results.errors else "the trial was stopped"
+        reason = one_line(results.errors[0]) if results.errors else "the trial was stopped"
         raise RaygestError(f"fold {', '.join(missing)} did not finish: {reason}")
 
 
@@ -65,27 +64,39 @@ def watched(watch: Callable[[Status], None]) -> Iterator[Queue]:
 
     thread = threading.Thread(target=relay, daemon=True)
     thread.start()
-    yield statuses
-    statuses.put(None)
-    thread.join()
-    statuses.shutdown()
+    try:
+        yield statuses
+    finally:
+        statuses.put(None)
+        thread.join()
+        statuses.shutdown()
+
+
+def fatal(error: RaygestError) -> dict[str, Any]:
+    """What a trial reports to end the whole job."""
+    return {"fatal": str(error), "exit_status": error.exit_status}
+
+
+class StopOnFatal(tune.Stopper):
+    """Tune would retry a trial that raised, so trials report errors that no retry can cure."""
+
+    _result: dict[str, Any] | None = None
+
+    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
+        self._result = self._result or (result if "fatal" in result else None)
+        return False
+
+    def stop_all(self) -> bool:
+        return self._result is not None
+
+    def raise_error(self) -> None:
+        if self._result:
+            is_input = self._result["exit_status"] == InputError.exit_status
+            raise (InputError if is_input else RaygestError)(self._result["fatal"])
 
 
 def _trial(config: dict[str, int], jobs: list[ray.ObjectRef], placement: Placement, statuses: Queue) -> None:
     try:
         fit_fold(ray.get(jobs[config["job"]]), placement, statuses)
     except RaygestError as error:
-        tune.report({"error": str(error)})
-    else:
-        tune.report({"error": ""})
-
-
-class _StopOnError(tune.Stopper):
-    error = ""
-
-    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
-        self.error = self.error or result.get("error", "")
-        return False
-
-    def stop_all(self) -> bool:
-        return bool(self.error)
+        tune.report(fatal(error))

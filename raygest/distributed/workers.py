@@ -27,9 +27,13 @@ from raygest.engine.hardware import Hardware
 from raygest.engine.job import FoldJob
 from raygest.engine.team import Team
 from raygest.engine.train import Worker
-from raygest.errors import RaygestError
+from raygest.errors import RaygestError, RecipeError, one_line
 
 ATTEMPTS = 4
+
+
+class Crashed(RaygestError):
+    """Again and again, for a reason that raygest does not know."""
 
 
 def fit_fold(job: FoldJob, placement: Placement, statuses: Queue | None = None) -> None:
@@ -38,16 +42,19 @@ def fit_fold(job: FoldJob, placement: Placement, statuses: Queue | None = None) 
     while not finished_fold(job.folder):
         try:
             _trainer(job, placement, statuses).fit()
+            cause: BaseException = FileNotFoundError(f"its results are not in {job.folder}; do all nodes share it?")
         except ray.train.TrainingFailedError as error:
             if isinstance(getattr(error, "controller_failure", None), WorkerGroupStartupTimeoutError):
                 require_room(placement)  # If there is room, others are using it, or its nodes are still starting.
+                if statuses is not None:
+                    statuses.put_nowait(Status(job.folder, waiting=True))
                 continue
             causes = list(getattr(error, "worker_failures", {}).values()) or [error]
-            if final := next((cause for cause in causes if isinstance(cause, RaygestError)), None):
-                raise final from None
-            if (crashes := crashes + 1) == ATTEMPTS:
-                reason = str(causes[0]).strip().splitlines()[-1]
-                raise RaygestError(f"fold {job.name} crashed {ATTEMPTS} times, the last with: {reason}") from error
+            cause = next((cause for cause in causes if isinstance(cause, RaygestError)), causes[0])
+        if isinstance(cause, RaygestError):
+            raise cause
+        if (crashes := crashes + 1) == ATTEMPTS and not finished_fold(job.folder):
+            raise Crashed(f"fold {job.name} crashed {ATTEMPTS} times, the last with {one_line(cause)}")
     storage.remove(storage.join(job.folder, "ray"))
 
 
@@ -88,7 +95,7 @@ def _work(config: dict[str, Any]) -> None:
     try:
         run_fold(job, worker, notify)
     except torch.OutOfMemoryError:
-        raise RaygestError(
+        raise RecipeError(
             f"{worker.hardware}: too little memory for batch_size={job.recipe.batch_size} at "
             f"size={job.recipe.size}; lower one of them, or split the batch over more GPUs with --workers"
         ) from None

@@ -30,8 +30,7 @@ class Checkpoints:
             try:
                 saved = read_tensors(location)
             except DamagedFile:
-                storage.remove(location)
-                continue
+                continue  # It will be written over or pruned.
             step.network.load_state_dict(below("network", saved))
             for name, parameter in step.network.named_parameters():
                 # Fused Adam walks memory in order, so its moments need the layout of their parameter.

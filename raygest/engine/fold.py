@@ -1,5 +1,6 @@
 """One fold on one worker of a team: a frame model, then its temporal models, then the held-out predictions."""
 
+import gc
 import itertools
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -39,10 +40,13 @@ class Status:
     curves: dict[str, Curve] = field(default_factory=dict)
     snippets_per_second: float | None = None
     finished: bool = False
+    waiting: bool = False  # For CPUs or GPUs that others hold.
 
 
 def run_fold(job: FoldJob, worker: Worker, notify: Callable[[Status], None] = lambda status: None) -> None:
     """Leaves `model/`, the predictions and, last of all, `fold.json` in the job's folder."""
+    if any(worker.team.gather(finished_fold(job.folder) is not None)):
+        return
     started, status, reported_at = time.time(), Status(job.folder), 0.0
 
     def report(stage: str, share: float) -> None:
@@ -53,6 +57,7 @@ def run_fold(job: FoldJob, worker: Worker, notify: Callable[[Status], None] = la
             reported_at = time.monotonic()
 
     network = _fit_frame_model(job, worker, status, notify)
+    gc.collect()  # The step and its graph refer to each other, and hold most of the device's memory.
     predictor = Predictor(
         network, job.recipe, worker.hardware.for_predicting(job.predicted_frames * job.recipe.size**2)
     )
@@ -60,7 +65,7 @@ def run_fold(job: FoldJob, worker: Worker, notify: Callable[[Status], None] = la
     if not worker.team.leads:
         return
     labeller = _fit_labeller(job, outputs[len(job.test) :], worker, status, report)
-    model = Model(job.recipe, job.gestures, network, labeller, job.trained_on)
+    model = Model(job.recipe, job.gestures, network, labeller, job.lineage)
     model.save(storage.join(job.folder, "model"))
     if job.test:
         _write_predictions(job, model, outputs[: len(job.test)])

@@ -1,11 +1,15 @@
 """What a device can do, and the means of using it: compilation, CUDA graphs and overlapped copies."""
 
+import gc
+import importlib.util
 import shutil
+import sysconfig
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -38,9 +42,9 @@ class Hardware:
 
     @classmethod
     def for_gpu(cls, device: torch.device, generation: int, precision: str) -> "Hardware":
-        """`generation` is the major compute capability. Triton needs 8, and a C compiler."""
+        """`generation` is the major compute capability. Triton needs 8."""
         half = torch.bfloat16 if generation >= 8 else torch.float16 if generation == 7 else torch.float32
-        compiled = generation >= 8 and any(map(shutil.which, ("gcc", "clang")))
+        compiled = generation >= 8 and triton_can_build()
         return cls(device, half if precision == "auto" else torch.float32, True, compiled, True)
 
     def __str__(self) -> str:
@@ -72,6 +76,11 @@ class Hardware:
         return _overlapped(batches, self.device)
 
 
+def triton_can_build() -> bool:
+    has_headers = Path(sysconfig.get_path("include"), "Python.h").exists()
+    return has_headers and any(map(shutil.which, ("gcc", "clang"))) and importlib.util.find_spec("triton") is not None
+
+
 class Graphed:
     """Calls a function of same-shaped tensors: directly at first, then by replaying a CUDA graph of it.
 
@@ -96,6 +105,7 @@ class Graphed:
             return result
         if not self._inputs:
             self._inputs = {name: tensor.clone() for name, tensor in inputs.items()}
+            gc.collect()  # Frees an earlier stage's graph and memory now, rather than during the capture.
             # The thread that uploads batches goes on allocating during the capture.
             with torch.cuda.graph(self._graph, stream=self._stream, capture_error_mode="thread_local"):
                 self._result = self._function(**self._inputs)

@@ -3,13 +3,14 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from raygest.config import Recipe
 from raygest.data.dataset import gestures_of
 from raygest.data.folds import Fold
+from raygest.data.lineage import Lineage
 from raygest.data.plan import IGNORED, LabelledClip
 from raygest.data.store import Clip
 from raygest.engine.modes import temporal_models
@@ -23,10 +24,10 @@ TEMPORAL_COST_PER_FRAME = 0.1
 
 @dataclass(frozen=True)
 class Start:
-    """Initial weights in a file that every node can read, and the hashes of any videos that they learnt from."""
+    """Initial weights in a file that every node can read, and what they learnt from."""
 
     weights: str
-    trained_on: tuple[str, ...] = ()
+    lineage: Lineage = field(default_factory=Lineage)
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +37,7 @@ class FoldJob:
     recipe: Recipe
     gestures: list[str]
     train: list[LabelledClip]
-    trained_on: list[str]
+    lineage: Lineage
     test: dict[str, Clip]
     start: Start | None
     folder: str
@@ -55,9 +56,9 @@ class FoldJob:
             videos.append(LabelledClip(clip, np.array([classes.get(label, IGNORED) for label in labels], np.int16)))
         if all(np.all(video.classes[:: recipe.store_stride] == IGNORED) for video in videos):
             raise InputError(f"fold {fold.name}: at fps={recipe.fps:g}, no training frame falls within a segment")
-        trained_on = sorted({recording.sha256 for recording in fold.train}.union(start.trained_on if start else ()))
+        lineage = (start.lineage if start else Lineage()).with_training(fold.train, recipe.chosen_on)
         test = {recording.name: clips[recording.sha256] for recording in fold.test}
-        return cls(fold.name, repeat, recipe, gestures, videos, trained_on, test, start, folder)
+        return cls(fold.name, repeat, recipe, gestures, videos, lineage, test, start, folder)
 
     @property
     def seed(self) -> int:

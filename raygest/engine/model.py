@@ -14,6 +14,7 @@ from torch import nn
 
 from raygest import storage
 from raygest.config import Recipe
+from raygest.data.lineage import Lineage
 from raygest.data.video import Frame, decode
 from raygest.engine import decoders
 from raygest.engine.hardware import Hardware
@@ -37,7 +38,7 @@ class Model:
     gestures: list[str]
     network: nn.Module
     labeller: Labeller
-    trained_on: list[str] = field(default_factory=list)  # The SHA-256 of each video.
+    lineage: Lineage = field(default_factory=Lineage)
     _busy: threading.Lock = field(default_factory=threading.Lock, init=False, repr=False)
 
     def predict(self, video: str | os.PathLike[str], mode: str = "window") -> list[Segment]:
@@ -88,7 +89,7 @@ class Model:
             "gestures": self.gestures,
             "recipe": self.recipe.model_dump(),
             "normalisation": {"mean": MEAN, "deviation": DEVIATION},
-            "trained_on": self.trained_on,
+            "lineage": {key: sorted(hashes) for key, hashes in vars(self.lineage).items()},
         }
         storage.write_json(storage.join(folder, CARD), card)
 
@@ -104,7 +105,8 @@ class Model:
             network.load_state_dict(weights, assign=True)
         except RuntimeError:
             raise InputError(f"{folder}: {WEIGHTS} is not the network that {CARD} describes") from None
-        return cls(recipe, card["gestures"], network.eval(), Labeller.from_tensors(tensors), card["trained_on"])
+        lineage = Lineage(**{key: frozenset(hashes) for key, hashes in card["lineage"].items()})
+        return cls(recipe, card["gestures"], network.eval(), Labeller.from_tensors(tensors), lineage)
 
     def labels(self, video: str, outputs: Outputs, frames: np.ndarray, seconds: np.ndarray) -> pa.Table:
         """A row for each mode and each of the source frames that the outputs belong to."""
@@ -122,4 +124,4 @@ def read_card(folder: str) -> dict[str, Any]:
     location = storage.join(folder, CARD)
     if not storage.is_file(location):
         raise InputError(f"{folder}: not a model's folder, as it has no {CARD}")
-    return storage.read_json(location, FORMAT, ("gestures", "recipe", "trained_on"))
+    return storage.read_json(location, FORMAT, ("gestures", "recipe", "lineage"))

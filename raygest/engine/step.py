@@ -22,10 +22,7 @@ WARM_UP_SHARE = 0.08
 def learning_rate(recipe: Recipe, step: int) -> float:
     if recipe.schedule == "steps":
         return recipe.learning_rate / 5 ** (5 * step // recipe.steps)
-    rising, falling = (
-        (step + 1) / (WARM_UP_SHARE * recipe.steps),
-        (1 + math.cos(math.pi * step / recipe.steps)) / 2,
-    )
+    rising, falling = ((step + 1) / (WARM_UP_SHARE * recipe.steps), (1 + math.cos(math.pi * step / recipe.steps)) / 2)
     return recipe.learning_rate * min(rising, falling)
 
 

@@ -23,7 +23,7 @@ def snapshot(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
 
 
 def write_tensors(location: str, tensors: Mapping[str, Tensor]) -> None:
-    tensors = {name: tensor.contiguous() for name, tensor in tensors.items()}
+    tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
     with storage.writing(location) as path:
         try:
             save_file(tensors, path, {"sha256": checksum(tensors)})

@@ -18,17 +18,13 @@ from raygest.engine.checkpoints import Checkpoints
 from raygest.engine.hardware import Hardware
 from raygest.engine.step import Step, learning_rate
 from raygest.engine.team import Team
-from raygest.errors import RaygestError
+from raygest.errors import RecipeError
 
 REPORT_SECONDS = 1
 CURVE_POINTS = 100
 STEADY_AFTER_STEPS = 5  # Compiling and capturing are over by then.
 
 Curve = list[tuple[int, float]]  # The mean loss up to a step, since the point before.
-
-
-class Diverged(RaygestError):
-    pass
 
 
 class Progress(NamedTuple):
@@ -63,10 +59,11 @@ def train(
         yield Progress(1, curve_of(losses, recipe.steps, "training"), None)
     blocks = TrainingBlocks(videos, recipe, seed, len(earlier), worker_rows(recipe.batch_size, team.rank, team.size))
 
+    torch.manual_seed(hash((seed, len(earlier), team.rank)))
     checkpoint_seconds = float(os.environ.get("RAYGEST_CHECKPOINT_SECONDS", 60))
     saved_at, reported_at, steady_at = time.monotonic(), 0.0, 0.0
     for done, batch in enumerate(worker.hardware.upload(steps_of(worker.feed(blocks))), len(earlier) + 1):
-        torch.default_generator.manual_seed(hash((seed, done, team.rank)))  # So that dropout resumes exactly.
+        torch.default_generator.manual_seed(hash((seed, done, team.rank)))  # On a CPU, dropout resumes exactly.
         losses[done - 1] = step(batch, learning_rate(recipe, done - 1))
         now, final, steady_steps = time.monotonic(), done == recipe.steps, done - len(earlier) - STEADY_AFTER_STEPS
         steady_at = steady_at if steady_steps > 0 else now
@@ -86,6 +83,6 @@ def curve_of(losses: Tensor, steps: int, what: str) -> Curve:
     """The points that are complete among the losses so far, of `steps` in all."""
     values = losses.cpu().numpy()
     if not np.isfinite(values).all():
-        raise Diverged(f"{what} diverged at step {np.argmin(np.isfinite(values)) + 1}")
+        raise RecipeError(f"{what} diverged at step {np.argmin(np.isfinite(values)) + 1}")
     edges = np.unique(np.linspace(0, steps, CURVE_POINTS + 1).astype(int)).tolist()
     return [(end, float(values[start:end].mean())) for start, end in pairwise(edges) if end <= len(values)]

@@ -31,10 +31,7 @@ def split(table: pa.Table, columns: Sequence[str]) -> Iterator[tuple[dict[str, A
         codes = [table[column].combine_chunks().dictionary_encode().indices.to_numpy() for column in columns]
         ends = np.unique(np.concatenate([runs(code)[1] for code in codes])).tolist()
         for start, end in zip([0, *ends], ends, strict=False):
-            yield (
-                {column: table[column][start].as_py() for column in columns},
-                table.slice(start, end - start),
-            )
+            yield ({column: table[column][start].as_py() for column in columns}, table.slice(start, end - start))
 
 
 def score_sequences(predictions: pa.Table) -> list[Entry]:

@@ -118,14 +118,14 @@ def _details(run: Findings) -> dict[str, Table]:
 
 
 def as_markdown(table: Table) -> str:
-    lines = [[markdown(shown(cell)) for cell in row] for row in [table.header, *table.rows]]
+    lines = [list(map(markdown, row)) for row in _as_text(table)]
     lines.insert(1, ["---"] * len(table.header))
     return f"{markdown(table.caption)}\n\n" + "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
 def as_latex(table: Table) -> str:
     """For the package booktabs."""
-    header, *rows = (" & ".join(latex(shown(cell)) for cell in row) + r" \\" for row in [table.header, *table.rows])
+    header, *rows = (" & ".join(map(latex, row)) + r" \\" for row in _as_text(table))
     alignment = "".join("r" if _is_numeric(table, column) else "l" for column in range(len(table.header)))
     body = [
         rf"\begin{{tabular}}{{{alignment}}}",
@@ -156,6 +156,10 @@ def as_spreadsheet(table: Table) -> str:
             yield from (round(part, 3) if isinstance(part, float) else part for part in parts)
 
     return as_csv([header, *(list(cells(row)) for row in table.rows)])
+
+
+def _as_text(table: Table) -> list[list[str]]:
+    return [table.header, *(list(map(shown, row)) for row in table.rows)]
 
 
 def _is_numeric(table: Table, column: int) -> bool:

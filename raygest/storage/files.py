@@ -5,15 +5,16 @@ import hashlib
 import os
 import shutil
 import tempfile
+import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
 from raygest.errors import InputError, RaygestError
 from raygest.storage import s3
-from raygest.storage.locations import S3, is_s3, join
+from raygest.storage.locations import S3, is_s3
 
 PARTIAL = ".partial"
 WRONG_PLACE = {errno.ENOENT, errno.EISDIR, errno.ENOTDIR, errno.EEXIST, errno.EACCES, errno.EPERM, errno.EROFS}
@@ -133,11 +134,12 @@ def remove(location: str) -> None:
             Path(location).unlink(missing_ok=True)
 
 
-def remove_partial(folder: str) -> None:
-    """Removes what writers that were killed have left. None may be at work in the folder."""
-    for name in list_files(folder):
-        if name.endswith(PARTIAL):
-            remove(join(folder, name))
+def remove_partial(folder: str, idle_seconds: float = 0) -> None:
+    """Removes what writers that were killed have left, and that has not changed for so long. S3 has no such files."""
+    for path in () if is_s3(folder) else Path(folder).rglob(f".*{PARTIAL}"):
+        with suppress(FileNotFoundError):
+            if time.time() - path.stat().st_mtime >= idle_seconds:
+                path.unlink()
 
 
 def arrow_filesystem(location: str) -> tuple[Any, str]:

@@ -9,7 +9,7 @@ from mlflow.artifacts import download_artifacts
 from mlflow.exceptions import MlflowException
 
 from raygest import storage
-from raygest.errors import InputError, RaygestError
+from raygest.errors import InputError, RaygestError, one_line, without_passwords
 from raygest.tracking.pyfunc import DATA
 from raygest.tracking.runs import Run, connect, shown_uri, tracking_uri
 
@@ -119,3 +119,5 @@ def _explained(what: str) -> Iterator[None]:
         if error.error_code in ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE"):
             raise InputError(f"{what}: {error.message} (in {shown_uri()})") from None
         raise RaygestError(f"{what}: MLflow at {shown_uri()} did not answer ({error.error_code})") from None
+    except Exception as error:
+        raise RaygestError(f"{what}: MLflow at {shown_uri()} failed ({without_passwords(one_line(error))})") from None

@@ -15,7 +15,7 @@ from raygest.distributed.placement import Placement
 from raygest.distributed.search import as_trainable, ensure_ray
 from raygest.distributed.workers import fit_fold
 from raygest.engine.fold import finished_fold
-from raygest.engine.train import Diverged
+from raygest.errors import InputError, RecipeError
 from raygest.metrics.tables import Entry, means_by
 from raygest.tracking.runs import flatten
 from raygest.workflows.display import Display
@@ -36,8 +36,11 @@ class Judge:
 
     def scores(self, folds: Sequence[Fold], settings: Mapping[str, Any]) -> Iterator[dict[str, float]]:
         """The mean scores so far, after each fold. What an earlier attempt finished is only read."""
-        recipe = self.recipe.updated(settings, "the candidate")
-        start, clips = prepare(recipe, folds, self.placement.workers), self.clips
+        try:
+            recipe = self.recipe.updated(settings, "the candidate")
+            start, clips = prepare(recipe, folds, self.placement.workers), self.clips
+        except InputError as error:
+            raise RecipeError(str(error)) from None
         if settings_of(recipe) != settings_of(self.recipe):
             clips = fill_store(
                 (r for fold in folds for r in (*fold.train, *fold.test)), recipe, Display(), DECODING_TASKS
@@ -56,13 +59,13 @@ class Judge:
             yield flatten(means_by("mode", entries))
 
     def _fit(self, trial: Trial, clips: Mapping[str, Clip]) -> None:
-        verdict = storage.join(trial.folder, "diverged.txt")
+        verdict = storage.join(trial.folder, "failed.txt")
         if storage.is_file(verdict):
-            raise Diverged(storage.read_text(verdict))
+            raise RecipeError(storage.read_text(verdict))
         try:
             if not finished_fold(trial.folder):
                 fit_fold(trial.job(clips), self.placement)
-        except Diverged as error:
+        except RecipeError as error:
             storage.write_bytes(verdict, str(error).encode())
             raise
         finally:

@@ -106,16 +106,16 @@ def _pool(
         tables = (with_truth(storage.read_table(run.path("videos", _file_name(r))), {r.name: r}, 0) for r in recordings)
         return pa.concat_tables([SCHEMA.empty_table(), *tables])
 
-    annotated, trained_on = [r for r in done if r.annotation], set(model.trained_on)
-    new = [r for r in annotated if r.sha256 not in trained_on]
+    annotated = [recording for recording in done if recording.annotation]
+    new = [recording for recording in annotated if not model.lineage.trained_on(recording)]
     predictions = scored(new)
     entries, seen = (
         score_sequences(predictions),
-        score_sequences(scored([r for r in annotated if r.sha256 in trained_on])),
+        score_sequences(scored(list(filter(model.lineage.trained_on, annotated)))),
     )
     results = {
         "summary": summary_of(entries, [model.recipe]),
-        "selection_score": any(recording.sha256.startswith(model.recipe.chosen_on) for recording in new),
+        "selection_score": any(map(model.lineage.was_chosen_on, new)),
         "synthetic": is_synthetic(dataset),
         "model": name,
         "data": dataset.location,

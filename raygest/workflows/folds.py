@@ -10,6 +10,7 @@ import pyarrow as pa
 from raygest import storage
 from raygest.config import Recipe
 from raygest.data.folds import Fold
+from raygest.data.lineage import Lineage
 from raygest.data.store import Clip, settings_of
 from raygest.distributed.cluster import connected
 from raygest.distributed.nodes import survey
@@ -44,6 +45,12 @@ class Trial:
     def folder(self) -> str:
         return storage.join(self.root, self.subfolder)
 
+    @property
+    def is_selection(self) -> bool:
+        """Whether a search saw a held-out video, for this recipe or for the model that it starts from."""
+        lineage = (self.start.lineage if self.start else Lineage()).with_training((), self.recipe.chosen_on)
+        return any(map(lineage.was_chosen_on, self.fold.test))
+
     def job(self, clips: Mapping[str, Clip]) -> FoldJob:
         return FoldJob.of(self.fold, self.repeat, self.recipe, clips, self.start, self.folder)
 
@@ -77,12 +84,17 @@ class Trial:
 
 def train_missing(trials: Sequence[Trial], workers: int, recorder: Recorder, display: Display) -> None:
     missing = {trial.folder: trial for trial in trials if not finished_fold(trial.folder)}
+    for trial in trials:
+        if trial.folder not in missing:
+            storage.remove(storage.join(trial.folder, "checkpoints"))  # Left if its job died at the very end.
     if len(missing) < len(trials):
         display.say(f"{len(trials) - len(missing)} of {len(trials)} folds were finished earlier.")
     if not missing:
         return
 
     def watch(status: Status) -> None:
+        if status.waiting:
+            return display.say(f"Fold {missing[status.folder].fold.name} is waiting for CPUs or GPUs to come free.")
         trial, cost = missing[status.folder], costs[status.folder]
         display.progress(
             sum(cost[stage] * share for stage, share in status.shares.items()), status.folder, resumable=True
@@ -94,8 +106,10 @@ def train_missing(trials: Sequence[Trial], workers: int, recorder: Recorder, dis
 
     display.stage("Starting Ray")
     with connected():
-        # All trials count, finished or not: with the same threads, a resumed fold ends exactly as it would have.
-        placement = placement_for([trial.recipe for trial in trials], workers, trials[0].root, display)
+        # All folds count, finished or not: with the same threads, a resumed fold ends exactly as it would have.
+        placement = placement_for(
+            [trial.recipe for trial in trials if trial.fold.test], workers, trials[0].root, display
+        )
         jobs = []
         for settings in sorted({settings_of(trial.recipe) for trial in missing.values()}):
             alike = [trial for trial in missing.values() if settings_of(trial.recipe) == settings]

@@ -12,6 +12,7 @@ from raygest.config import Recipe, load_recipe
 from raygest.data import synthetic
 from raygest.data.dataset import Dataset, Recording, read_dataset
 from raygest.data.folds import Fold
+from raygest.data.lineage import Lineage
 from raygest.data.store import Clip, ensure_clip, frame_store
 from raygest.distributed.streams import map_unordered
 from raygest.engine.job import Start
@@ -20,6 +21,8 @@ from raygest.errors import InputError, RaygestError, require_extra
 from raygest.models.weights import backbone_of, new_network, read_backbone
 from raygest.workflows.display import Display
 from raygest.workflows.models import is_model, load
+
+ABANDONED_SECONDS = 3600  # A file that is being written keeps changing.
 
 
 @dataclass(frozen=True)
@@ -68,16 +71,16 @@ def prepare(recipe: Recipe, folds: Sequence[Fold], workers: int) -> Start | None
         return None
     if recipe.init != "imagenet" and is_model(recipe.init):
         model = load(recipe.init)
-        backbone, trained_on = backbone_of(model.network.state_dict()), model.trained_on
+        backbone, lineage = backbone_of(model.network.state_dict()), model.lineage
     else:
-        backbone, trained_on = read_backbone(recipe.init), []
+        backbone, lineage = read_backbone(recipe.init), Lineage()
     for fold in folds:
-        if seen := [recording.name for recording in fold.test if recording.sha256 in trained_on]:
+        if seen := [recording.name for recording in fold.test if lineage.trained_on(recording)]:
             raise InputError(f"init={recipe.init}: the model trained on {seen[0]}, which fold {fold.name} holds out")
     new_network(recipe.stages()[0], 1, backbone)
     location = storage.join(storage.home(), "weights", f"{checksum(backbone)}.safetensors")
     write_tensors(location, backbone)
-    return Start(location, tuple(trained_on))
+    return Start(location, lineage)
 
 
 def fill_store(
@@ -86,6 +89,7 @@ def fill_store(
     """The clip of each recording, by the hash of its video. Only those that the store lacks are decoded."""
     longest_first = sorted({r.sha256: r for r in recordings}.values(), key=lambda recording: -recording.frames)
     display.stage("Filling the frame store", sum(recording.frames for recording in longest_first))
+    storage.remove_partial(frame_store(), ABANDONED_SECONDS)
     clips, decoded = {}, 0
     for recording, outcome in map_unordered(partial(ensure_clip, frame_store(), recipe), longest_first, tasks=tasks):
         if isinstance(outcome, RaygestError):

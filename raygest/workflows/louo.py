@@ -126,7 +126,7 @@ def _pool(opened: Opened, trials: Sequence[Trial]) -> dict[str, Any]:
     entries = [entry for trial in trials for entry in trial.entries]
     results = {
         "summary": summary_of(entries, [trial.recipe for trial in trials]),
-        "selection_score": any(r.sha256.startswith(t.recipe.chosen_on) for t in trials for r in t.fold.test),
+        "selection_score": any(trial.is_selection for trial in trials),
         "synthetic": opened.inputs.synthetic,
         "data": opened.inputs.dataset.location,
         "wall_seconds": time.time() - opened.started,

@@ -100,7 +100,8 @@ ELAN = """<?xml version="1.0" encoding="UTF-8"?>{doctype}
 <ANNOTATION_DOCUMENT><HEADER><MEDIA_DESCRIPTOR TIME_ORIGIN="1000"/></HEADER>
 <TIME_ORDER><TIME_SLOT TIME_SLOT_ID="t1" TIME_VALUE="500"/><TIME_SLOT TIME_SLOT_ID="t2" TIME_VALUE="2000"/></TIME_ORDER>
 <TIER TIER_ID="empty"/><TIER TIER_ID="gestures"><ANNOTATION>
-<ALIGNABLE_ANNOTATION ANNOTATION_ID="a1" TIME_SLOT_REF1="t1" TIME_SLOT_REF2="t2"><ANNOTATION_VALUE>{label}</ANNOTATION_VALUE>
+<ALIGNABLE_ANNOTATION ANNOTATION_ID="a1" TIME_SLOT_REF1="t1" TIME_SLOT_REF2="t2">
+<ANNOTATION_VALUE>{label}</ANNOTATION_VALUE>
 </ALIGNABLE_ANNOTATION></ANNOTATION></TIER></ANNOTATION_DOCUMENT>"""
 
 
@@ -113,6 +114,7 @@ def test_elan_times_are_those_of_the_video_and_entities_are_never_expanded(read)
 def test_boris_pairs_starts_with_stops(read):
     events = "Time,Subject,Behavior,Status\n1.5,x,cut,START\n2,x,look,POINT\n3,x,tie,START\n3,x,cut,STOP\n"
     assert spans(read(events + "4,x,tie,STOP\n")) == [(1.5, 3, "cut"), (3, 4, "tie")]
+    assert spans(read((events + "4.250,x,tie,STOP").replace("1.5", "1.500").replace(",", ";")))[1] == (3, 4.25, "tie")
     with pytest.raises(InputError, match="line 4: 'tie' starts and never stops"):
         read(events)
     with pytest.raises(InputError, match="time offset"):
@@ -123,6 +125,12 @@ def test_cholec80_in_both_forms(read):
     expected = [(0, 50, "Preparation"), (50, 75, "ClippingCutting")]
     official = "Frame\tPhase\n" + "".join(f"{n}\t{expected[n >= 50][2]}\n" for n in range(75))
     assert spans(read(official, "a.txt")) == spans(read("0\t0\n25\t0\n50\t2\n", "video01-phase.txt")) == expected
+    assert (
+        spans(read('Case 1\n"Note","Phase","Frame"\nx,Preparation,0.0\n,Preparation,25\n,ClippingCutting,5E+01'))
+        == expected
+    )
+    with pytest.raises(InputError, match="line 1: several columns"):
+        read("Preparation\t0\n", "a.txt")
 
 
 def test_ms_tcn_numbers_and_results(tmp_path):

@@ -17,8 +17,8 @@ from raygest.engine.fold import finished_fold, predict_clips
 from raygest.engine.model import Model
 from raygest.engine.predictor import Predictor
 from raygest.engine.team import Team
-from raygest.engine.train import Diverged, Worker
-from raygest.errors import InputError
+from raygest.engine.train import Worker
+from raygest.errors import InputError, RecipeError
 from raygest.models.weights import new_network
 from tests.support.engine import CPU, TINY, finish, fold_job, on_workers, weights_of
 
@@ -96,7 +96,7 @@ def test_workers_with_unequal_shares_take_the_same_steps(manifest, tmp_path):
 
 
 def test_divergence_is_an_error(manifest, tmp_path):
-    with pytest.raises(Diverged, match=r"learning_rate=1e\+30 diverged at step"):
+    with pytest.raises(RecipeError, match=r"learning_rate=1e\+30 diverged at step"):
         finish(fold_job(manifest, tmp_path / "fold", TINY.updated({"learning_rate": 1e30})))
 
 

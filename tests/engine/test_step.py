@@ -48,7 +48,7 @@ def test_mixup_blends_neighbours():
     [(6, torch.float32, False), (7, torch.float16, False), (9, torch.bfloat16, True)],
 )
 def test_a_gpu_gets_the_best_that_it_supports(generation, dtype, compiled, monkeypatch):
-    monkeypatch.setattr("shutil.which", lambda name: name)
+    monkeypatch.setattr("raygest.engine.hardware.triton_can_build", lambda: True)
     hardware = Hardware.for_gpu(torch.device("cuda"), generation, "auto")
     assert (hardware.dtype, hardware.compiled, hardware.folded_stem) == (dtype, compiled, True)
 

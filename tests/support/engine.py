@@ -27,7 +27,7 @@ from raygest.engine.train import Worker
 from raygest.models.weights import new_network
 
 TINY_SETTINGS = ["width=4", "size=16", "epochs=3", "snippets_per_epoch=12", "batch_size=6", "precision=fp32"]
-TINY_SETTINGS += ["jitter=1", "mixup=0.4"]
+TINY_SETTINGS += ["learning_rate=3e-3", "jitter=1", "mixup=0.4"]
 TINY = load_recipe("demo", TINY_SETTINGS)
 TINY_OPTIONS = ["--recipe=demo", *(f"--set={setting}" for setting in TINY_SETTINGS)]
 CPU = Hardware(torch.device("cpu"))

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -42,10 +43,17 @@ def listening(port, host="127.0.0.1"):
         return probe.connect_ex((host, port)) == 0
 
 
+def _heed_ctrl_c():
+    """A shell has its background jobs ignore Ctrl-C, and their children inherit that."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 @contextmanager
 def running(command, log, **options):
     with open(log, "ab") as file:
-        process = subprocess.Popen(command, stdout=file, stderr=file, start_new_session=True, **options)
+        process = subprocess.Popen(
+            command, stdout=file, stderr=file, start_new_session=True, preexec_fn=_heed_ctrl_c, **options
+        )
     try:
         yield process
     finally:

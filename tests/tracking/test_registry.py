@@ -3,6 +3,7 @@ import json
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -51,7 +52,8 @@ def test_a_registered_model_loads_elsewhere_and_holds_no_code(register, trained,
     register("one")
     video = Path(manifest).with_name("A1.mp4")
     code = "import sys, pathlib, mlflow, pandas; model = mlflow.pyfunc.load_model('models:/knots@champion'); "
-    code += "print(model.predict(pandas.DataFrame({'video': [pathlib.Path(sys.argv[1]).read_bytes()]})).to_json(orient='records'))"
+    code += "videos = pandas.DataFrame({'video': [pathlib.Path(sys.argv[1]).read_bytes()]}); "
+    code += "print(model.predict(videos).to_json(orient='records'))"
     monkeypatch.setenv("MLFLOW_TRACKING_URI", tracking_uri())
     rows = json.loads(subprocess.check_output([sys.executable, "-c", code, video], cwd="/"))
     segments = api.load("models:/knots@champion").predict(video)
@@ -85,6 +87,9 @@ def test_a_model_starts_a_run_unless_it_trained_on_a_held_out_video(register, tr
     recipe, folds = TINY.updated({"init": register("one")}), make_folds(read_dataset(manifest))
     start = prepare(recipe, folds[:1], 1)
     assert read_tensors(start.weights)["conv1.weight"].equal(api.load(recipe.init).network.conv1.weight)
-    assert set(start.trained_on) == set(trained.trained_on)
+    assert start.lineage == trained.lineage and len(start.lineage.videos) == 3
     with pytest.raises(InputError, match="the model trained on B1, which fold B holds out"):
         prepare(recipe, folds, 1)
+    other_camera = replace(folds[1], test=(replace(folds[1].test[0], sha256="other bytes"),))
+    with pytest.raises(InputError, match="the model trained on B1"):
+        prepare(recipe, [other_camera], 1)

@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
@@ -52,6 +53,23 @@ def test_the_bare_job_runs_the_demo_with_four_folds_at_once(head):
         assert {f"window/{metric}" for metric in TITLES} < set(child.data.metrics)
         assert len(client.get_metric_history(child.info.run_id, "loss")) == 100
         assert client.list_artifacts(child.info.run_id, "model")
+
+
+def test_temporal_models_and_a_bootstrap_run_through_ray(head, manifest, tmp_path):
+    small = ["size=16", "epochs=1", "snippets_per_epoch=4", "batch_size=4", "init=random", "temporal_effort=0.002"]
+    options = ["--folds=A", *(f"--set={setting}" for setting in small)]
+    jobs = {"paper": "window_5fps", "tcn_rl": "tcn_75,tcn_rl,lstm_lag,ms_tcn"}
+
+    def run(recipe):
+        chosen = f"--recipe={recipe}", f"--set=modes={jobs[recipe]}", f"--out={tmp_path / recipe}"
+        raygest_process("louo", manifest, *options, *chosen, env=head.variables)
+        return json.loads((tmp_path / recipe / "results.json").read_text())
+
+    with ThreadPoolExecutor(2) as pool:  # Two jobs at once, on the same data.
+        paper, temporal = pool.map(run, jobs)
+    assert set(paper["folds"][0]["curves"]) == {"loss_2d", "loss"}
+    delays = {mode: scores["look_ahead_seconds"] for mode, scores in (paper["summary"] | temporal["summary"]).items()}
+    assert delays == {"window_5fps": 3, "tcn_75": 23.5, "tcn_rl": None, "lstm_lag": 4, "ms_tcn": None}
 
 
 def test_two_workers_train_with_data_and_outputs_on_s3(head, bucket, manifest):

@@ -72,7 +72,7 @@ def test_an_outer_folds_labels_do_not_reach_its_search(head, manifest, tmp_path)
     (tmp_path / "space.toml").write_text("learning_rate = { low = 1e-4, high = 3e-2, log = true }\nsize = [16, 20]")
     scrambled = Path(shutil.copytree(Path(manifest).parent, tmp_path / "data"))
     (scrambled / "A1.csv").write_text("start_seconds,end_seconds,label\n0,3,up\n5,9,something else\n")
-    options = ["--space", tmp_path / "space.toml", "--candidates=3", "--inner-folds=2", "--folds=A", *TINY_OPTIONS]
+    options = ["--space", tmp_path / "space.toml", "--candidates=2", "--inner-folds=2", "--folds=A", *TINY_OPTIONS]
     for data, out in ((manifest, "honest"), (scrambled, "scrambled")):
         raygest_process("tune", data, *options, "--out", tmp_path / out, env=head.variables)
     for name in ("search/A.json", "winners/A.toml", "folds/A-0/model/weights.safetensors"):

@@ -28,7 +28,8 @@ def read_boris(text: str, location: str, tier: str) -> Annotation | None:
         raise InputError(f"{location}: the observation has a time offset; set it to 0 in BORIS and export again")
     rows = [row for row in table.rows if row["type"].upper() != "POINT"]
     for column in ("observation", "media file"):
-        if other := next((row for row in table.rows if row[column] != table.rows[0][column]), None):
+        filled = [row for row in rows if row[column]]
+        if other := next((row for row in filled if row[column] != filled[0][column]), None):
             raise InputError(
                 f"{location}, line {other.line}: a second {column}, {other[column]!r}, on one running clock; "
                 "export one observation of one video"
@@ -38,7 +39,7 @@ def read_boris(text: str, location: str, tier: str) -> Annotation | None:
         rows = chosen_tier({name: [r for r in rows if r["subject"] == name] for name in subjects}, tier, location)
     if not aggregated:
         return annotation(location, "seconds", _paired(table, rows))
-    numbers = Numbers(table, ["start", "end"])
+    numbers = Numbers(table, ["start", "end"], may_group=False)
     segments = [
         Segment(numbers.seconds(row, "start"), numbers.seconds(row, "end"), table.required(row, "behavior"), row.place)
         for row in rows
@@ -47,7 +48,7 @@ def read_boris(text: str, location: str, tier: str) -> Annotation | None:
 
 
 def _paired(table: Table, rows: list[Row]) -> list[Segment]:
-    numbers, segments = Numbers(table, ["time"]), []
+    numbers, segments = Numbers(table, ["time"], may_group=False), []
     started: dict[tuple[str, str], Row] = {}
     for row in sorted(rows, key=lambda row: (numbers.seconds(row, "time"), row["type"].upper() == "START")):
         key = row["subject"], table.required(row, "behavior")

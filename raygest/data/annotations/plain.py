@@ -6,12 +6,14 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from raygest import storage
+from raygest.data.annotations import spreadsheet
 from raygest.data.annotations.segments import Annotation, Segment, annotation
-from raygest.data.tables import tidy
+from raygest.data.annotations.times import Numbers
+from raygest.data.tables import find_table, tidy
 from raygest.errors import InputError
 
 TRANSCRIPTION_LINE = re.compile(r"(-?\d{1,15})\s+(-?\d{1,15})\s+(\S.*)")
-NUMBERED_LINE = re.compile(r"(\d{1,15})[\s,;]+([^\s,;].*)")
+NUMBERED_LINE = re.compile(r"(\d{1,15})[\s,;]+([^\s,;][^\t]*)")
 RECOGNITION = "### Frame level recognition: ###"
 CHOLEC80 = (
     "Preparation", "CalotTriangleDissection", "ClippingCutting", "GallbladderDissection",
@@ -25,7 +27,8 @@ def read_plain(text: str, location: str) -> Annotation:
         return _transcription(text, location)
     numbers = [match[1] for match in map(NUMBERED_LINE.fullmatch, first) if match]
     if numbers and len(set(numbers)) == len(numbers):  # Labels that merely begin with a number repeat it.
-        return _numbered_frames(text, location)
+        rows = _fields(text, location, NUMBERED_LINE, "frame label")
+        return _numbered_frames(((int(frame), label, place) for place, (frame, label) in rows), location)
     head, _, rest = text.strip().partition("\n")
     return _frame_labels(rest.split() if head.strip() == RECOGNITION else text.rstrip().splitlines(), location)
 
@@ -40,11 +43,20 @@ def _transcription(text: str, location: str) -> Annotation:
     return annotation(location, "frames", segments)
 
 
-def _numbered_frames(text: str, location: str) -> Annotation:
-    """Lines of `frame label`, for every frame or every nth, counted from 0. A line holds until the next is due."""
-    rows = sorted(
-        (int(frame), label, place) for place, (frame, label) in _fields(text, location, NUMBERED_LINE, "frame label")
+def read_frame_table(text: str, location: str) -> Annotation | None:
+    """Cholec80's official form: the columns `Frame` and `Phase`."""
+    table = find_table(text, location, {"frame": ["frame"], "label": spreadsheet.COLUMNS["label"]})
+    if table is None:
+        return None
+    numbers = Numbers(table, ["frame"])
+    return _numbered_frames(
+        ((numbers.frame(r, "frame"), r["label"], r.place) for r in table.rows if r["label"]), location
     )
+
+
+def _numbered_frames(listed: Iterable[tuple[int, str, str]], location: str) -> Annotation:
+    """Every frame or every nth, counted from 0, with its label and place. A line holds until the next is due."""
+    rows = sorted(listed)
     step = min((after[0] - before[0] for before, after in itertools.pairwise(rows)), default=1) or 1
     phases = {str(number): name for number, name in enumerate(CHOLEC80) if location.endswith("-phase.txt")}
     pieces = (Segment(frame, frame + step, phases.get(label, label), place) for frame, label, place in rows)
@@ -56,6 +68,8 @@ def _frame_labels(lines: list[str], location: str) -> Annotation:
     pieces, frame = [], 0
     for line, run in itertools.groupby(lines):
         count = sum(1 for _ in run)
+        if "\t" in line.strip():
+            raise InputError(f"{location}, line {frame + 1}: several columns, but no header that names them")
         pieces.append(Segment(frame, frame + count, tidy(line), f"line {frame + 1}"))
         frame += count
     segments = _joined(piece for piece in pieces if piece.label)

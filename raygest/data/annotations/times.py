@@ -14,8 +14,8 @@ PLAIN = re.compile(r"[-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d+)?")
 class Numbers:
     """Reads the numbers in some columns of a table, with the one decimal mark that the table uses."""
 
-    def __init__(self, table: Table, columns: Sequence[str]) -> None:
-        self._table = table
+    def __init__(self, table: Table, columns: Sequence[str], *, may_group: bool = True) -> None:
+        self._table, self._may_group = table, may_group
         cells = [_bare(row[column]) for row in table.rows for column in columns]
         # `1,234` could be either; `1,5` and `1.234,5` show which mark is the decimal one.
         clear = (c for c in cells if not (GROUPED.fullmatch(c) and len(set(re.findall("[.,]", c))) == 1))
@@ -26,7 +26,7 @@ class Numbers:
         text = re.sub(r"(?<=\d)(s|sec)$", "", _bare(self._table.required(row, column)))
         if clock := CLOCK.fullmatch(text):
             return int(clock[1] or 0) * 3600 + int(clock[2]) * 60 + float(clock[3].replace(",", "."))
-        if grouped := GROUPED.fullmatch(text):
+        if self._may_group and (grouped := GROUPED.fullmatch(text)):
             mark = grouped[1]
             if len(re.findall("[.,]", text)) > 1 or self._marks == set(".,") - {mark}:
                 text = text.replace(mark, "")
@@ -40,9 +40,9 @@ class Numbers:
         text = _bare(self._table.required(row, column))
         if (grouped := GROUPED.fullmatch(text)) and not text.endswith(".000"):
             text = text.replace(grouped[1], "")
-        if not (whole := re.fullmatch(r"([-+]?\d{1,12})([.,]0*)?", text)):
+        if not PLAIN.fullmatch(text) or not (number := float(text.replace(",", "."))).is_integer():
             raise self._error(row, column, "is not a whole frame number")
-        return int(whole[1])
+        return int(number)
 
     def _error(self, row: Row, column: str, cause: str) -> InputError:
         return InputError(f"{self._table.location}, line {row.line}: the {column} {row[column]!r} {cause}")
