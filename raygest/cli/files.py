@@ -1,6 +1,7 @@
 """The commands that only read files."""
 
 import json
+import os
 from typing import Annotated
 
 from typer import Argument, Exit, Option
@@ -15,7 +16,9 @@ def check(data: Data, recipe: RecipeName = None, settings: Settings = None, as_j
     from raygest.config import load_recipe
     from raygest.data.dataset import read_dataset
 
-    dataset = read_dataset(data, load_recipe(recipe or "fast", settings or ()).camera)
+    dataset = read_dataset(
+        data, load_recipe(recipe or os.environ.get("RAYGEST_RECIPE") or "fast", settings or ()).camera
+    )
     rows = [
         {
             "video": r.name,
@@ -48,7 +51,9 @@ def check(data: Data, recipe: RecipeName = None, settings: Settings = None, as_j
 def score(
     truth: Annotated[str, Argument(metavar="TRUTH", help="A label file, or a folder of them.")],
     predicted: Annotated[str, Argument(metavar="PREDICTED", help="Likewise. Folders are matched by file stem.")],
-    fps: Annotated[float | None, Option(min=1e-3, help="The frame rate, to compare seconds with frames.")] = None,
+    fps: Annotated[
+        float | None, Option(min=1e-3, max=1e4, help="The frame rate, to compare seconds with frames.")
+    ] = None,
     tier: Annotated[str, Option(metavar="NAME", help="The tier or subject to read, where a file has several.")] = "",
     as_json: Json = False,
 ) -> None:

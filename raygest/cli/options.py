@@ -1,5 +1,6 @@
 """Arguments that several commands take."""
 
+import csv
 from typing import Annotated
 
 from typer import Argument, Option
@@ -32,4 +33,4 @@ Json = Annotated[bool, Option("--json", help="Print JSON and nothing else.")]
 
 
 def names(commas: str) -> list[str]:
-    return [name.strip() for name in commas.split(",") if name.strip()]
+    return [name.strip() for name in next(csv.reader([commas], skipinitialspace=True)) if name.strip()]

@@ -5,19 +5,19 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 from pathlib import PurePath, PureWindowsPath
 
 from raygest import storage
-from raygest.data.annotations import Annotation, read_annotation, spreadsheet
-from raygest.data.tables import Columns, Row, find_table
+from raygest.data.annotations import Annotation, open_annotations, read_annotation, spreadsheet
+from raygest.data.tables import Columns, Row, find_table, tidy
 from raygest.errors import InputError
 
 MAX_VIDEOS = 100_000
 VIDEO_SUFFIXES = (".avi", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".ts", ".webm", ".wmv")
 JIGSAWS_TRIAL = re.compile(r"(?P<name>.+_(?P<user>[A-Z])(?P<trial>\d{3}))(?:_(?P<camera>capture[12]))?")
 MANIFEST: Columns = {
-    "video": ["video", "video_path", "video_file"],
+    "video": spreadsheet.VIDEO,
     "annotation": ["annotation", "annotations", "annotation_path", "annotation_file"],
     "user": ["user", "surgeon", "subject"],
     "trial": ["trial"],
@@ -105,10 +105,17 @@ def _from_manifest(location: str) -> Catalog:
     if table is None:
         raise InputError(f"{location}: no header with the columns video, annotation and user")
     holds_segments = "annotation" not in table.headings and set(spreadsheet.COLUMNS) <= set(table.headings)
+    table.require_one("user")
+    uses, open_once = Counter(row["annotation"] for row in table.rows), cache(open_annotations)
+
+    def annotation_of(row: Row, video: str) -> Annotation:
+        opener = open_once if uses[row["annotation"]] > 1 else open_annotations
+        return opener(_beside(location, row.cells["annotation"]))(row["tier"], video)
+
     catalog, videos = Catalog(), defaultdict[str, list[Row]](list)
     for row in table.rows:
         if row["video"]:
-            videos[_beside(location, row["video"])].append(row)
+            videos[_beside(location, row.cells["video"])].append(row)
         else:
             catalog.problems.append(f"{location}, {row.place}: the video is empty")
     for name, (video, (first, *others)) in zip(_names(list(videos)), videos.items(), strict=True):
@@ -117,7 +124,7 @@ def _from_manifest(location: str) -> Catalog:
             read = partial(spreadsheet.segments_of, replace(table, rows=[first, *others]))
             others = [row for row in others if (row["user"], row["trial"]) != (first["user"], first["trial"])]
         elif first["annotation"]:
-            read = partial(read_annotation, _beside(location, first["annotation"]), first["tier"], video)
+            read = partial(annotation_of, first, video)
         if others:
             cause = ", but another user or trial" * holds_segments
             catalog.problems.append(f"{location}, {others[0].place}: the same video as {first.place}{cause}")
@@ -131,11 +138,10 @@ def _beside(manifest: str, written: str) -> str:
         parts = PureWindowsPath(written).parts[1:]
         ends = (storage.join(manifest, "..", *parts[start:]) for start in range(len(parts)))
         return next(filter(storage.is_file, ends), storage.join(manifest, "..", *parts[-1:]))
-    location = storage.join(manifest, "..", written.replace("\\", "/"))
-    if location.isascii() or storage.is_file(location):
-        return location
-    decomposed = storage.join(manifest, "..", unicodedata.normalize("NFD", written.replace("\\", "/")))
-    return decomposed if storage.is_file(decomposed) else location  # As macOS spells accents.
+    # Accents may be composed on disk and not in the manifest, or the other way round, as macOS spells them.
+    spellings = dict.fromkeys([written, tidy(written), unicodedata.normalize("NFD", written)])
+    locations = [storage.join(manifest, "..", spelling.replace("\\", "/")) for spelling in spellings]
+    return next(filter(storage.is_file, locations), locations[0]) if len(locations) > 1 else locations[0]
 
 
 def _names(videos: list[str]) -> list[str]:

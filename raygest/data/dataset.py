@@ -152,8 +152,9 @@ def _compare_lengths(annotation: Annotation, video: str, timeline: Timeline, fou
     holds = f"{video} holds {round(length, 3):.10g} {unit}"
     if timeline.frames_in_header > frames:
         holds += f" ({frames} frames of the {timeline.frames_in_header} that its header claims)"
-    if annotation.length is not None and abs(annotation.length - frames) > OVERRUN["frames"]:
-        found.problems.append(f"{annotation.location}: labels {annotation.length} frames, but {holds}")
+    lengths, slack = annotation.lengths, OVERRUN["frames"]
+    if lengths and not lengths[0] - slack <= frames <= lengths[-1] + slack:
+        found.problems.append(f"{annotation.location}: labels {lengths[0]} frames, but {holds}")
     elif annotation.end - (annotation.step - 1) > length + 0.01:
         overrun = f"{annotation.location}, {annotation.segments[-1].place}: runs to {annotation.end:.10g} {unit}"
         if annotation.end - (annotation.step - 1) > length + OVERRUN[unit]:

@@ -1,7 +1,7 @@
 """Which recordings a model learns from, and which it is scored on."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import PurePath
 
@@ -82,7 +82,8 @@ def _from_files(recordings: Sequence[Recording], folder: str) -> list[Fold]:
         sides = {side: _listed(location, recordings) for side, location in files[name].items()}
         if len(sides) == 1:
             ((side, listed),) = sides.items()
-            sides["test" if side == "train" else "train"] = tuple(r for r in recordings if r.name not in _names(listed))
+            taken = _names(listed)
+            sides["test" if side == "train" else "train"] = tuple(r for r in recordings if r.name not in taken)
         if both := _names(sides["train"]) & _names(sides["test"]):
             raise InputError(f"{files[name]['test']}: {min(both)} is also in the fold's training list")
         if sides["test"] and not sides["train"]:
@@ -96,14 +97,19 @@ def _from_files(recordings: Sequence[Recording], folder: str) -> list[Fold]:
     return folds
 
 
-def _listed(location: str, recordings: Sequence[Recording]) -> tuple[Recording, ...]:
-    known, names = _names(recordings), set()
+def listed_paths(location: str) -> Iterator[tuple[int, PurePath]]:
+    """The path on each line of a split file, with the line's number. JIGSAWS puts another name before it."""
     for number, line in enumerate(map(tidy, storage.read_text(location).splitlines()), 1):
         if line and not line.startswith("#"):
-            paths = [PurePath(text.replace("\\", "/")) for text in (line, line.split()[-1])]
-            if not (found := [name for path in paths for name in (path.stem, path.name) if name in known]):
-                raise InputError(f"{location}, line {number}: DATA has no annotated video {paths[-1].stem!r}")
-            names.add(found[0])
+            yield number, PurePath(re.sub(r"^\S+\.txt ", "", line).replace("\\", "/"))
+
+
+def _listed(location: str, recordings: Sequence[Recording]) -> tuple[Recording, ...]:
+    known, names = _names(recordings), set()
+    for number, path in listed_paths(location):
+        if not (found := [name for name in (str(path), path.name, path.stem) if name in known]):
+            raise InputError(f"{location}, line {number}: DATA has no annotated video {path.stem!r}")
+        names.add(found[0])
     return tuple(recording for recording in recordings if recording.name in names)
 
 

@@ -11,6 +11,9 @@ from raygest.errors import InputError
 
 SEPARATORS = ",;\t|"
 HEADER_WITHIN_ROWS = 200
+INVISIBLE = re.compile(
+    "\x1b\\[[0-9;]*m|[\x00-\x08\x0e-\x1b\x7f\xad\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]"
+)
 
 Columns = dict[str, Sequence[str]]  # The headings that a column may have, as `heading` spells them.
 
@@ -18,22 +21,28 @@ Columns = dict[str, Sequence[str]]  # The headings that a column may have, as `h
 @dataclass(frozen=True)
 class Row:
     line: int
-    cells: dict[str, str]
+    cells: dict[str, str]  # As they are written.
 
     @property
     def place(self) -> str:
         return f"line {self.line}"
 
     def __getitem__(self, column: str) -> str:
-        return self.cells.get(column, "")
+        return tidy(self.cells.get(column, ""))
 
 
 @dataclass(frozen=True)
 class Table:
     location: str
     separator: str
-    headings: dict[str, str]
+    headings: dict[str, list[str]]  # All that each column could be, of which the first is read.
     rows: list[Row]
+
+    def require_one(self, column: str) -> None:
+        if len(rivals := self.headings.get(column, [])) > 1:
+            raise InputError(
+                f"{self.location}: the {column} could be {' or '.join(map(repr, rivals))}; rename the other"
+            )
 
     def required(self, row: Row, column: str) -> str:
         if not row[column]:
@@ -43,7 +52,7 @@ class Table:
 
 def tidy(text: str) -> str:
     """Text as it looks: composed accents, no invisible characters, single spaces."""
-    return " ".join(re.sub("[\u200b\u2060\ufeff\x1a]", "", unicodedata.normalize("NFC", text)).split())
+    return " ".join(INVISIBLE.sub("", unicodedata.normalize("NFC", text)).split())
 
 
 def heading(text: str) -> str:
@@ -57,33 +66,32 @@ def find_table(text: str, location: str, columns: Columns, optional: Collection[
         rows = _rows(text, separator, location)
         for (line, cells), _ in zip(rows, range(HEADER_WITHIN_ROWS), strict=False):
             headings = [heading(cell) for cell in cells]
-            found = {
-                column: name
-                for column, names in columns.items()
-                if (name := next((name for name in names if name in headings), None))
-            }
+            found = {column: [name for name in names if name in headings] for column, names in columns.items()}
+            found = {column: names for column, names in found.items() if names}
             if set(columns) - set(found) <= set(optional):
-                if twice := [name for name in found.values() if headings.count(name) > 1]:
+                if twice := [names[0] for names in found.values() if headings.count(names[0]) > 1]:
                     raise InputError(f"{location}, line {line}: the column {twice[0]!r} appears twice")
-                places = {column: headings.index(name) for column, name in found.items()}
-                return Table(location, separator, found, list(_body(rows, headings, places, location)))
+                places = {column: headings.index(names[0]) for column, names in found.items()}
+                return Table(location, separator, found, list(_body(rows, headings, places, separator, location)))
     return None
 
 
 def _body(
-    rows: Iterator[tuple[int, list[str]]], headings: list[str], places: dict[str, int], location: str
+    rows: Iterator[tuple[int, list[str]]], headings: list[str], places: dict[str, int], separator: str, location: str
 ) -> Iterator[Row]:
     for line, cells in rows:
+        if cells[0].startswith(("#", "```")) and not any(cells[1:]):
+            continue
         if any(cells[len(headings) :]):
             raise InputError(
-                f"{location}, line {line}: more cells than the header has; quote text that holds the separator"
+                f"{location}, line {line}: more cells than the header has; quote text that holds {separator!r}"
             )
-        if any("\n" in cells[i].strip() or "\r" in cells[i].strip() for i in places.values() if i < len(cells)):
+        row = Row(line, {column: cells[i] for column, i in places.items() if i < len(cells)})
+        # A note may run over several lines, but not over what looks like another row.
+        swallowed = (later.count(separator) >= len(places) - 1 for cell in cells for later in cell.split("\n")[1:])
+        if any("\n" in cell for cell in row.cells.values()) or any(swallowed):
             raise InputError(f"{location}, line {line}: a cell spans several lines; is a quote left open?")
-        row = Row(line, {column: tidy(cells[i]) for column, i in places.items() if i < len(cells)})
-        is_header = all(heading(row[column]) == headings[i] for column, i in places.items())
-        is_comment = cells[0].startswith("#") and sum(map(bool, row.cells.values())) < len(places)
-        if any(row.cells.values()) and not is_header and not is_comment:
+        if any(row.cells.values()) and not all(heading(row[column]) == headings[i] for column, i in places.items()):
             yield row
 
 

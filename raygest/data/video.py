@@ -18,7 +18,7 @@ from raygest.errors import InputError
 MAX_ASPECT = 2  # Wider or taller pictures lose their ends.
 MAX_SECONDS = 48 * 3600
 SLACK_SECONDS = 0.002  # Containers round times to milliseconds.
-AVI_REORDERING = 16
+MOST_REORDERING = 16  # Frames, between the order of storage and that of display.
 # Playlists and concat scripts make FFmpeg open other files or URLs. A file here is one video and no more.
 SELF_CONTAINED = {"protocol_whitelist": "none"}
 
@@ -53,13 +53,18 @@ def read_timeline(path: Path, name: str) -> Timeline:
     """`name` is what an error calls the file."""
     with _opened(path, name) as stream:
         packets = (packet for packet in stream.container.demux(stream) if packet.size and not packet.is_discard)
-        stamps = [packet.pts if packet.pts is not None else packet.dts for packet in packets]
+        pairs = [(packet.pts if packet.pts is not None else packet.dts, packet.dts) for packet in packets]
+        stamps = [shown for shown, _ in pairs]
         if not stamps:
             raise InputError(f"{name}: the video has no frames")
         if None in stamps:
             seconds = np.arange(len(stamps)) * _frame_seconds(stream)
         else:
-            seconds = (np.sort(stamps) - min(stamps)) * float(stream.time_base)
+            # Joined recordings restart their clock. Within each, sorting puts B-frames in order.
+            times = np.array(stamps) * float(stream.time_base)
+            restarts = np.flatnonzero(np.diff(np.array([decoded for _, decoded in pairs], float)) < 0) + 1
+            steps = np.diff(np.concatenate([np.sort(stretch) for stretch in np.split(times, restarts)]))
+            seconds = np.r_[0, np.where(steps > 0, steps, _frame_seconds(stream)).cumsum()]
         _check_length(seconds[-1], name)
         last = seconds[-1] - seconds[-2] if len(seconds) > 1 else _frame_seconds(stream)
         return Timeline(seconds, float(seconds[-1] + last), stream.frames)
@@ -172,7 +177,7 @@ def _sorted_stamps(pictures: Iterator[Any]) -> Iterator[tuple[int, Any]]:
     for picture in pictures:
         heapq.heappush(stamps, picture.pts if picture.pts is not None else max(stamps, default=-1) + 1)
         waiting.append(picture)
-        if len(waiting) > AVI_REORDERING:
+        if len(waiting) > MOST_REORDERING:
             yield heapq.heappop(stamps), waiting.popleft()
     yield from zip(sorted(stamps), waiting, strict=True)
 

@@ -49,6 +49,11 @@ class Findings:
         return headline_mode(self.modes)
 
     @property
+    def hashes(self) -> dict[str, dict[str, str]]:
+        """Of each video and its annotation."""
+        return self.results.get("hashes") or self.results["settings"]["data"]
+
+    @property
     def is_suturing(self) -> bool:
         names = [entry["video"] for entry in self.results["videos"]]
         return bool(names) and all(re.match(r"Suturing_[B-I]00[1-5]", name) for name in names)

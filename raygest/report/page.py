@@ -4,7 +4,6 @@ import base64
 import json
 import shlex
 from collections.abc import Sequence
-from typing import Any
 
 import jinja2
 import tomli_w
@@ -28,7 +27,7 @@ TEMPLATES.tests["interval"] = lambda cell: isinstance(cell, Estimate) and cell.l
 
 
 def render(runs: Sequence[Findings]) -> str:
-    sections = [(prefix(number, runs), run, _repeating(run.results)) for number, run in enumerate(runs, 1)]
+    sections = [(prefix(number, runs), run, _repeating(run)) for number, run in enumerate(runs, 1)]
     return TEMPLATES.get_template("page.html").render(
         sections=sections, tables=tables_of(runs), figures=figures_of(runs, ribbons=False)
     )
@@ -46,13 +45,19 @@ def figures_of(runs: Sequence[Findings], *, ribbons: bool = True) -> dict[str, s
     return figures
 
 
-def _repeating(results: dict[str, Any]) -> dict[str, str]:
+def _repeating(run: Findings) -> dict[str, str]:
     """All that it takes to repeat a run, by heading."""
+    results = run.results
     settings, files = results["settings"], {"recipe.toml": tomli_w.dumps(results["settings"]["recipe"])}
     if settings["job"] == "evaluate":
         command = ["evaluate", results["model"], results["data"]]
     else:
-        command = [settings["job"], results["data"], "--recipe=recipe.toml", f"--folds={','.join(settings['folds'])}"]
+        command = [
+            settings["job"],
+            results["data"],
+            "--recipe=recipe.toml",
+            f"--folds={','.join(map(_quoted, settings['folds']))}",
+        ]
         command += [f"--{key}={settings[key]}" for key in ("split", "repeats", "workers")]
     if search := settings.get("search"):
         files["space.toml"] = tomli_w.dumps(search["space"])
@@ -61,12 +66,15 @@ def _repeating(results: dict[str, Any]) -> dict[str, str]:
     facts = {key: settings[key] for key in ("init_sha256", "model_sha256") if settings.get(key)}
     facts |= {"hardware": sorted({fold["hardware"] for fold in results["folds"] if "hardware" in fold})}
     facts |= {"wall_seconds": round(results["wall_seconds"]), "versions": results["versions"]}
-    hashes = results.get("hashes") or settings["data"]
     return {
         "Command": shlex.join(["raygest", *command]),
         **files,
         "Software and hardware": json.dumps(facts, indent=1),
         "SHA-256 of each video and its segments": "\n".join(
-            f"{h['video']} {h['annotation']} {name}" for name, h in hashes.items()
+            f"{h['video']} {h['annotation']} {name}" for name, h in run.hashes.items()
         ),
     }
+
+
+def _quoted(name: str) -> str:
+    return '"{}"'.format(name.replace('"', '""')) if "," in name else name

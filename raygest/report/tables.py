@@ -73,14 +73,14 @@ def _differences(first: Findings, others: Sequence[Findings]) -> tuple[Table, Ta
                     "scores": {metric: new[video][metric] - base[video][metric] for metric in TITLES},
                 }
                 for video in new
-                if video in base
+                if video in base and first.hashes[video]["annotation"] == run.hashes[video]["annotation"]
             ]
             title = mode if mode == base_mode else f"{mode} against {base_mode}"
             overall.append(
                 [run.name, title, str(len(entries)), *(_estimates(entries) if entries else [None] * len(TITLES))]
             )
             by_user += [[run.name, title, user, *scores.values()] for user, scores in means_by("user", entries).items()]
-    caption = f"Each run minus {first.name}, in points, on the videos that both scored"
+    caption = f"Each run minus {first.name}, in points, on the videos that both scored against the same labels"
     return (
         Table(
             f"{caption}, with 95% intervals from resampling users.",

@@ -12,7 +12,7 @@ import pyarrow as pa
 import torch
 
 from raygest import storage
-from raygest.data.dataset import Dataset, Recording, read_dataset
+from raygest.data.dataset import Dataset, Recording, case_clashes, label_places, read_dataset
 from raygest.data.video import decode
 from raygest.distributed.cluster import connected
 from raygest.distributed.streams import map_unordered
@@ -39,6 +39,8 @@ def evaluate(name: str, data: str, out: str | None, display: Display) -> None:
         dataset = read_dataset(data, model.recipe.camera, for_training=False)
         if not dataset.recordings:
             dataset.require_sound()
+        _compare_gestures(name, model, dataset, display)
+        name = f"models:/{version.name}/{version.version}" if version else folder
         with storage.reading(storage.join(folder, WEIGHTS)) as path:
             settings = {"job": "evaluate", "model_sha256": storage.sha256(path), "data": dataset.location}
         # The videos are not among the settings, so that mending or adding one costs only that one.
@@ -51,6 +53,17 @@ def evaluate(name: str, data: str, out: str | None, display: Display) -> None:
             display.results(results, run.location)
             _record(run, results, model, version, display)
     dataset.require_sound()
+
+
+def _compare_gestures(name: str, model: Model, dataset: Dataset, display: Display) -> None:
+    annotations = (recording.annotation for recording in dataset.recordings if recording.annotation)
+    for clash in case_clashes("label", [*((gesture, name) for gesture in model.gestures), *label_places(annotations)]):
+        raise InputError(clash)
+    unknown = [gesture for gesture in dataset.gestures if gesture not in model.gestures]
+    if unknown and unknown == dataset.gestures:
+        raise InputError(f"{dataset.location}: has none of the model's gestures, which are {', '.join(model.gestures)}")
+    if unknown:
+        display.say(f"Note: the model does not know {', '.join(unknown)}, so it will miss them.")
 
 
 @dataclass
@@ -134,7 +147,7 @@ def _record(run: RunFolder, results: dict[str, Any], model: Model, version: Any,
     """Other videos or labels are another evaluation, so they get another MLflow run."""
     tags = {"job": "evaluate", "data": results["data"], "folder": run.location}
     if version:
-        tags |= {"model": f"models:/{version.name}/{version.version}"}
+        tags |= {"model": results["model"]}
     key = hashlib.sha256(json.dumps([run.key, tags, results["hashes"], results["problems"]]).encode()).hexdigest()
     with Recorder(key, run.name, model.recipe.params(), tags) as recorder, recorder.finishing(display.say):
         if version:

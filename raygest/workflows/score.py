@@ -10,6 +10,7 @@ from raygest.data.annotations import SUFFIXES, UNLABELLED, Annotation, read_anno
 from raygest.data.annotations.segments import MAX_FRAMES
 from raygest.data.catalog import visible_files
 from raygest.data.dataset import case_clashes, label_places
+from raygest.data.folds import listed_paths
 from raygest.errors import InputError
 from raygest.metrics.scores import Scores, mean_scores, score
 
@@ -35,8 +36,7 @@ def score_files(truth: str, predicted: str, fps: float | None = None, tier: str 
 def _files(location: str) -> dict[str, str]:
     storage.require_reachable(location)
     if location.endswith(".bundle"):  # Its paths are somebody else's, so only the file names count.
-        names = [PurePath(line).name for line in storage.read_text(location).split() if not line.startswith("#")]
-        return {PurePath(name).stem: storage.join(location, "../../groundTruth", name) for name in names}
+        return {path.stem: storage.join(location, "../../groundTruth", path.name) for _, path in listed_paths(location)}
     if storage.is_file(location):
         return {PurePath(location).stem: location}
     files: dict[str, str] = {}
@@ -64,15 +64,14 @@ def _score_pair(truth: Annotation, predicted: Annotation, fps: float | None) -> 
             f"{truth.location} is in {truth.unit} and {predicted.location} in {predicted.unit}; give --fps"
         )
     rate = fps or TICKS_PER_SECOND
-    length = truth.length or round(truth.end * (rate if truth.unit == "seconds" else 1))
+    length = round(truth.end * (rate if truth.unit == "seconds" else 1))
     if length > MAX_FRAMES:
         raise InputError(f"{truth.location}: past the limit of {MAX_FRAMES:,} frames")
-    too_short = predicted.length is not None and predicted.length < length
-    too_long = truth.length is not None and predicted.unit == "frames" and (predicted.length or predicted.end) > length
-    if too_short or too_long:
-        raise InputError(
-            f"{predicted.location}: has {predicted.length or predicted.end} frames, but {truth.location} has {length}"
-        )
+    needed, given = (length - truth.step + 1, predicted.lengths[0] if predicted.lengths else predicted.end)
+    too_short = predicted.lengths and predicted.lengths[-1] < needed
+    if too_short or (truth.lengths and predicted.unit == "frames" and given > truth.lengths[-1]):
+        raise InputError(f"{predicted.location}: has {given} frames, but {truth.location} has {needed}")
+    length = min(length, predicted.lengths[-1]) if predicted.lengths else length
     frames = np.arange(length)
     real, guess = (labels.labels_at(frames, frames / rate) for labels in (truth, predicted))
     scored = real != UNLABELLED

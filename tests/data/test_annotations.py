@@ -53,6 +53,11 @@ def test_tables_as_people_save_them(read, text):
         (HEADER + "0,5,1,5,a\n", "line 2: more cells than the header"),
         (HEADER + '0,"1,234",a\n', "line 2: the end '1,234' could be thousands or a fraction"),
         (HEADER + '0,1,"a\n1,2,b\n', "line 2: a cell spans several lines"),
+        ('start_s,end_s,label,note\n0,1,a,"slow\n1,2,b,\n', "line 2: a cell spans several lines"),
+        ("start_s,end_s,phase,action\n0,1,a,b\n", "could be 'phase' or 'action'"),
+        ("frame,label\n0,a\n40,b\n45,a\n90,b\n", "not evenly spaced"),
+        ("video,start_s,end_s,label\na.mp4,0,1,a\nb.mp4,2,3,b\n", "holds the labels of several videos"),
+        ("Time offset (s),Time,Behavior,Behavior type\n10,11,a,START\n10,12,a,STOP\n", "time offset"),
         (HEADER, "no labelled segments"),
         ("start,end,label\n0,30,a\n", "could be seconds or frames"),
         ("from,to,what\n0,30,a\n", "no header with the columns"),
@@ -156,6 +161,9 @@ def test_a_label_studio_export_serves_each_video(tmp_path):
     assert spans(read_annotation(str(export), "g/1", "my two.mp4")) == [(0, 9, "cut")]
     with pytest.raises(InputError, match="several tiers; name one of 'g/0', 'g/1'"):
         read_annotation(str(export), video="my two.mp4")
+    export.write_text(json.dumps([task("one.mp4", 5)]))
+    with pytest.raises(InputError, match=r"has no labels for two\.mp4"):
+        read_annotation(str(export), video="two.mp4")
 
 
 @given(
@@ -200,3 +208,15 @@ def test_real_files_of_other_tools(reference, name, tier, count, first, last):
 def test_real_files_that_are_ambiguous(reference, name, cause):
     with pytest.raises(InputError, match=cause):
         read_annotation(str(reference / "formats" / name))
+
+
+@pytest.mark.parametrize("text", ["1,30,G1\n", "0.0 4.2 reach\n", "00:01;00:09;cut\n"])
+def test_segments_without_a_header_are_refused(read, text):
+    with pytest.raises(InputError, match="segments without a header"):
+        read(text, "a.txt")
+
+
+def test_odd_ends_of_files_and_cells(read):
+    listed = read("Label\ntie\ntie\u200e\n\x1b[1mtie\x1b[0m\n\n\n", "a.txt")
+    assert (spans(listed), listed.lengths) == ([(0, 3, "tie")], range(3, 6))
+    assert spans(read("start_frame;end_frame;label\n1.000;1.499;#1\n")) == [(1000, 1500, "#1")]

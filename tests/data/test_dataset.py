@@ -137,3 +137,15 @@ def test_the_official_split_files_give_the_same_folds(reference, split, official
     dataset = read_dataset(str(reference / "jigsaws/Suturing"))
     files = reference / "jigsaws/Experimental_setup/Suturing/unBalanced/GestureRecognition" / official
     assert [f.members() for f in make_folds(dataset, str(files))] == [f.members() for f in make_folds(dataset, split)]
+
+
+def test_a_shared_annotation_table_and_unusual_names(tmp_path):
+    for number, name in enumerate(names := ["take  one.mp4", "9.41\u202fAM.mp4"]):
+        write_numbered(tmp_path / name, 30, first=number)
+    (tmp_path / "all.csv").write_text(f"video,start_s,end_s,label\n{names[0]},0,0.5,a\n{names[1]},0,1,b\n")
+    (tmp_path / "manifest.csv").write_text(
+        f"user,video,annotation,tier\n#1,{names[0]},all.csv,\n#2,{names[1]},all.csv,\n"
+    )
+    assert {r.user: r.gestures for r in read_dataset(str(tmp_path)).recordings} == {"#1": {"a"}, "#2": {"b"}}
+    (tmp_path / "manifest.csv").write_text("video,annotation,user,surgeon\n")
+    assert "the user could be 'user' or 'surgeon'" in raygest("check", tmp_path, status=2)

@@ -83,3 +83,10 @@ def test_a_playlist_cannot_open_another_file(tmp_path, script, monkeypatch):
     (tmp_path / "a.m3u8").write_text(script.format(other))
     with pytest.raises(InputError):
         sampled(tmp_path / "a.m3u8")
+
+
+def test_joined_recordings_have_one_clock(tmp_path):
+    part = write_numbered(tmp_path / "part.ts", 50, fps=25, codec="mpeg2video").read_bytes()
+    (path := tmp_path / "joined.ts").write_bytes(part * 2)
+    decoded = [frame.seconds for frame in video.decode(path, "joined")]
+    assert video.read_timeline(path, "joined").seconds == pytest.approx(decoded) and decoded[-1] == pytest.approx(3.96)

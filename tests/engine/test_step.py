@@ -71,7 +71,7 @@ def test_the_gpus_path_follows_the_plain_one_on_the_cpu(manifest, tmp_path):
     """Compiled whole, with the folded stem and statistics shared by two workers."""
     job = fold_job(manifest, tmp_path / "fold")
     tuned = dataclasses.replace(CPU, folded_stem=True, compiled=True)
-    for result in on_workers(2, take_steps, job, tuned, 4, "aot_eager"):
+    for result in on_workers(2, take_steps, job, tuned, 4, "aot_eager", True):
         assert result.losses == pytest.approx(take_steps(job, CPU, 4).losses, rel=2e-2)
         assert result.graph_breaks == 0
 
@@ -89,3 +89,10 @@ def test_graph_replays_follow_the_plain_path(manifest, tmp_path):
     job = fold_job(manifest, tmp_path / "fold", TINY.updated({"size": 64, "epochs": 6, "learning_rate": 1e-4}))
     plain = take_steps(job, CPU, 12).losses
     assert take_steps(job, Hardware.best("cuda"), 12).losses == pytest.approx(plain, rel=0.1)
+
+
+@pytest.mark.slow
+def test_inductor_compiles_the_gpus_path_for_two_workers(manifest, tmp_path):
+    job, tuned = fold_job(manifest, tmp_path / "fold"), dataclasses.replace(CPU, folded_stem=True, compiled=True)
+    for result in on_workers(2, take_steps, job, tuned, 3, "inductor", True):
+        assert result.losses == pytest.approx(take_steps(job, CPU, 3).losses, rel=2e-2)

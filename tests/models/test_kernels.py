@@ -9,9 +9,11 @@ from functools import partial
 import pytest
 import torch
 
+from raygest.engine.hardware import Hardware
 from raygest.models.norm import BatchNorm
 from raygest.models.resnet3d import ResNet3D
 from raygest.models.stem import folded_stem, norm_and_pool
+from tests.support.engine import CPU, TINY, fold_job, take_steps
 from tests.support.numerics import SHAPES, gradients, relative_error, stock_stem, trained_looking
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -68,3 +70,17 @@ def test_the_kernels_compile_for_an_h100(tmp_path):
     pytest.importorskip("triton")
     variables = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
     subprocess.run([sys.executable, "-c", COMPILE_FOR_GPUS], env=variables, check=True)
+
+
+def test_training_on_real_video_follows_the_plain_path(fused, reference, tmp_path):
+    task = reference / "jigsaws/Suturing"
+    rows = [
+        f"{task}/video/Suturing_{user}004_capture1.avi,{task}/transcriptions/Suturing_{user}004.txt,{user}"
+        for user in "CF"
+    ]
+    (tmp_path / "manifest.csv").write_text("\n".join(["video,annotation,user", *rows]))
+    keys = {"size": 32, "width": 8, "epochs": 15, "batch_size": 5, "learning_rate": 1e-4, "kernels": "triton"}
+    job = fold_job(tmp_path, tmp_path / "fold", TINY.updated(keys), "C")
+    plain = take_steps(job, CPU, 30, stock=True).losses
+    for hardware in (CPU, Hardware(torch.device(DEVICE), folded_stem=True)):
+        assert take_steps(job, hardware, 30).losses == pytest.approx(plain, rel=0.03)

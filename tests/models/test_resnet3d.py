@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import nn
 
-from raygest.models.convolution import Conv
+from raygest.models.convolution import Conv, as_matrix_product, winograd_in_time
 from raygest.models.norm import BatchNorm
 from raygest.models.resnet3d import ResNet3D
 from raygest.models.sliding import SlidingResNet3D
@@ -73,3 +73,19 @@ def test_sliding_equals_whole_snippets(fold, size, stride, shortcut, width):
         for module in network.double().modules():
             module.stock = True
         assert relative_error(got[ends], network(snippets.double().permute(0, 4, 1, 2, 3))) < 1e-4
+
+
+@pytest.mark.parametrize(("batch", "size"), SHAPES)
+@pytest.mark.parametrize(("frames", "shrink", "stride"), [(16, 4, 1), (4, 16, 1), (4, 16, 2), (2, 32, 1)])
+def test_the_cpus_convolutions_equal_the_stock_one(batch, size, frames, shrink, stride):
+    conv, side = nn.Conv3d(5, 6, 3, stride, 1), -(-size // shrink)
+    exact, x = copy.deepcopy(conv).double(), torch.randn(batch, 5, frames, side, side, requires_grad=True)
+    wide = x.detach().double().requires_grad_()
+    is_small = frames <= 2 * stride
+    y = (
+        as_matrix_product(x, conv.weight, conv.bias, stride)
+        if is_small
+        else winograd_in_time(x, conv.weight, conv.bias)
+    )
+    got, expected = gradients(y, conv, x), gradients(exact(wide), exact, wide)
+    assert all(relative_error(got[name], expected[name]) < 1e-4 for name in expected)

@@ -76,12 +76,14 @@ def _member(folder, rank, count, call):
     dist.destroy_process_group()
 
 
-def take_steps(job, hardware, count, backend="inductor"):
+def take_steps(job, hardware, count, backend="inductor", stock=False):
     """The first steps of a job, on this worker's rows."""
     team, recipe = Team.current(), job.recipe
     torch.manual_seed(0)
     with patch("torch.compile", partial(torch.compile, backend=backend)):
         step = Step(new_network(recipe, len(job.gestures)), recipe, hardware, team)
+    for module in step.network.modules():
+        module.stock = stock
     blocks = TrainingBlocks(job.train, recipe, 0, 0, worker_rows(recipe.batch_size, team.rank, team.size))
     batches = islice(hardware.upload(steps_of(in_process(blocks))), count)
     losses = [float(step(batch, recipe.learning_rate)) for batch in batches]

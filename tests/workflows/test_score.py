@@ -49,3 +49,8 @@ def test_a_bundle_names_the_truth(reference):
     folder = reference / "formats/mstcn"
     scores = raygest_json("score", folder / "splits/train.split1.bundle", folder / "groundTruth")
     assert len(scores["videos"]) == 2 and scores["summary"]["edit"] == 100
+
+
+def test_listed_frames_must_cover_the_truth(files):
+    assert "has 92 frames" in raygest("score", *files("a\n" * 100, "".join(f"{n} a\n" for n in range(92))), status=2)
+    assert raygest_json("score", *files("0 a\n25 a\n50 b\n", "a\n" * 50 + "b\n" * 10))["summary"]["accuracy"] == 100

@@ -2,7 +2,7 @@
 
 import re
 
-from raygest.data.annotations.segments import Annotation, Segment, annotation, chosen_tier
+from raygest.data.annotations.segments import Annotation, Reader, Segment, annotation, chosen_tier
 from raygest.data.annotations.times import Numbers
 from raygest.data.tables import Columns, Row, Table, find_table
 from raygest.errors import InputError
@@ -13,19 +13,25 @@ COMMON: Columns = {
     "type": ["status", "behavior_type"],
     "media file": ["media_file_path", "media_file_name", "media_file"],
     "observation": ["observation_id"],
+    "offset": ["time_offset_s"],
 }
-OPTIONAL = ("subject", "media file", "observation")
+OPTIONAL = ("subject", "media file", "observation", "offset")
 TIME_OFFSET = re.compile(r"^\W*Time offset \(s\)[\"\s]*[,;\t][\"\s]*-?[0.]*[1-9]", re.IGNORECASE | re.MULTILINE)
 
 
-def read_boris(text: str, location: str, tier: str) -> Annotation | None:
+def read_boris(text: str, location: str) -> Reader | None:
     """A tier is a subject. Without one, all subjects are read together."""
     aggregated = find_table(text, location, {"start": ["start_s"], "end": ["stop_s"], **COMMON}, OPTIONAL)
     table = aggregated or find_table(text, location, {"time": ["time"], **COMMON}, OPTIONAL)
     if table is None:
         return None
-    if TIME_OFFSET.search(text):
+    if TIME_OFFSET.search(text) or any(re.search("[1-9]", row["offset"]) for row in table.rows):
         raise InputError(f"{location}: the observation has a time offset; set it to 0 in BORIS and export again")
+    return lambda tier, video: _events(table, tier)
+
+
+def _events(table: Table, tier: str) -> Annotation:
+    location = table.location
     rows = [row for row in table.rows if row["type"].upper() != "POINT"]
     for column in ("observation", "media file"):
         filled = [row for row in rows if row[column]]
@@ -37,7 +43,7 @@ def read_boris(text: str, location: str, tier: str) -> Annotation | None:
     if tier:
         subjects = {row["subject"] for row in rows}
         rows = chosen_tier({name: [r for r in rows if r["subject"] == name] for name in subjects}, tier, location)
-    if not aggregated:
+    if "time" in table.headings:
         return annotation(location, "seconds", _paired(table, rows))
     numbers = Numbers(table, ["start", "end"], may_group=False)
     segments = [

@@ -2,14 +2,12 @@
 
 import re
 from dataclasses import replace
-from functools import lru_cache
-from pathlib import PurePath
 from typing import Any
 from urllib.parse import unquote
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
-from raygest.data.annotations.segments import Annotation, Segment, annotation, chosen_tier
+from raygest.data.annotations.segments import Annotation, Reader, Segment, annotation, chosen_tier, chosen_video
 from raygest.data.tables import tidy
 from raygest.errors import InputError
 
@@ -52,15 +50,16 @@ class Webhook(BaseModel):
     project: Project = Project()
 
 
-def read_label_studio(text: str, location: str, tier: str, video: str) -> Annotation:
-    """Of several tasks, the one for the video is read. A tier is a control's name, or `control/annotation id`."""
+def read_label_studio(text: str, location: str) -> Reader:
+    """A video has one task. A tier is a control's name, or `control/annotation id`."""
     tasks, fps = _parsed(text, location)
-    if len(tasks) > 1:
-        count, tasks = len(tasks), [task for task in tasks if PurePath(video).name in _file_names(task)]
-        if len(tasks) != 1:
-            raise InputError(
-                f"{location}: {len(tasks)} of its {count} tasks are for {video or 'a named video'}, not one"
-            )
+    by_video: dict[str, list[Task]] = {}
+    for task in tasks:
+        by_video.setdefault(_file_name(task), []).append(task)
+    return lambda tier, video: _annotation(chosen_video(by_video, video, location), tier, fps, location)
+
+
+def _annotation(tasks: list[Task], tier: str, fps: float | None, location: str) -> Annotation:
     submissions = [submission for task in tasks for submission in task.annotations if not submission.was_cancelled]
     tiers: dict[str, list[Segment]] = {}
     for submission in submissions:
@@ -74,7 +73,6 @@ def read_label_studio(text: str, location: str, tier: str, video: str) -> Annota
     return replace(annotation(location, "frames", chosen_tier(tiers, tier, location)), fps=fps)
 
 
-@lru_cache(maxsize=1)  # One export often serves every video.
 def _parsed(text: str, location: str) -> tuple[list[Task], float | None]:
     shape: Any = list[Task] if text.lstrip().startswith("[") else Task if '"annotations"' in text else Webhook
     try:
@@ -91,8 +89,6 @@ def _parsed(text: str, location: str) -> tuple[list[Task], float | None]:
     return [Task(annotations=[found.annotation])], float(rate[1]) if rate else None
 
 
-def _file_names(task: Task) -> set[str]:
-    names = {
-        unquote(str(value)).replace("?d=", "/").partition("?")[0].rpartition("/")[2] for value in task.data.values()
-    }
-    return names | {UPLOAD_PREFIX.sub("", name) for name in names}
+def _file_name(task: Task) -> str:
+    url = unquote(str(task.data.get("video") or next(iter(task.data.values()), "")))
+    return tidy(UPLOAD_PREFIX.sub("", url.replace("?d=", "/").partition("?")[0].rpartition("/")[2]))

@@ -9,11 +9,12 @@ from raygest import storage
 from raygest.data.annotations import spreadsheet
 from raygest.data.annotations.segments import Annotation, Segment, annotation
 from raygest.data.annotations.times import Numbers
-from raygest.data.tables import find_table, tidy
+from raygest.data.tables import find_table, heading, tidy
 from raygest.errors import InputError
 
 TRANSCRIPTION_LINE = re.compile(r"(-?\d{1,15})\s+(-?\d{1,15})\s+(\S.*)")
 NUMBERED_LINE = re.compile(r"(\d{1,15})[\s,;]+([^\s,;][^\t]*)")
+HEADERLESS_SEGMENT = re.compile(r"\d[\d.:]*[\s,;]+\d[\d.:,]*[\s,;]+[^\d\s].*")
 RECOGNITION = "### Frame level recognition: ###"
 CHOLEC80 = (
     "Preparation", "CalotTriangleDissection", "ClippingCutting", "GallbladderDissection",
@@ -25,12 +26,14 @@ def read_plain(text: str, location: str) -> Annotation:
     first = [line for _, line in itertools.islice(_lines(text), 20)]
     if any(map(TRANSCRIPTION_LINE.fullmatch, first)):
         return _transcription(text, location)
+    if any(map(HEADERLESS_SEGMENT.fullmatch, first)):
+        raise InputError(f"{location}: segments without a header; add start_seconds,end_seconds,label or the like")
     numbers = [match[1] for match in map(NUMBERED_LINE.fullmatch, first) if match]
     if numbers and len(set(numbers)) == len(numbers):  # Labels that merely begin with a number repeat it.
         rows = _fields(text, location, NUMBERED_LINE, "frame label")
         return _numbered_frames(((int(frame), label, place) for place, (frame, label) in rows), location)
     head, _, rest = text.strip().partition("\n")
-    return _frame_labels(rest.split() if head.strip() == RECOGNITION else text.rstrip().splitlines(), location)
+    return _frame_labels(rest.split() if head.strip() == RECOGNITION else text.splitlines(), location)
 
 
 def _transcription(text: str, location: str) -> Annotation:
@@ -57,14 +60,21 @@ def read_frame_table(text: str, location: str) -> Annotation | None:
 def _numbered_frames(listed: Iterable[tuple[int, str, str]], location: str) -> Annotation:
     """Every frame or every nth, counted from 0, with its label and place. A line holds until the next is due."""
     rows = sorted(listed)
-    step = min((after[0] - before[0] for before, after in itertools.pairwise(rows)), default=1) or 1
+    gaps = [after[0] - before[0] for before, after in itertools.pairwise(rows)]
+    step = min(gaps, default=1) or 1
+    if 2 * gaps.count(step) < len(gaps):
+        raise InputError(f"{location}: the frames are not evenly spaced; give segments a start_frame and an end_frame")
     phases = {str(number): name for number, name in enumerate(CHOLEC80) if location.endswith("-phase.txt")}
     pieces = (Segment(frame, frame + step, phases.get(label, label), place) for frame, label, place in rows)
-    return replace(annotation(location, "frames", _joined(pieces)), step=step)
+    found = annotation(location, "frames", _joined(pieces))
+    is_whole = found.end == step * len(rows)
+    return replace(found, step=step, lengths=range(rows[-1][0] + 1, rows[-1][0] + step + 1) if is_whole else None)
 
 
 def _frame_labels(lines: list[str], location: str) -> Annotation:
     """An empty line is an unlabelled frame. Numbers are looked up in a `mapping.txt` here or one folder up."""
+    if lines and heading(lines[0]) in spreadsheet.COLUMNS["label"] and lines[1:2] != lines[:1]:
+        lines = lines[1:]
     pieces, frame = [], 0
     for line, run in itertools.groupby(lines):
         count = sum(1 for _ in run)
@@ -79,7 +89,8 @@ def _frame_labels(lines: list[str], location: str) -> Annotation:
         if unknown := [segment for segment in segments if segment.label not in names]:
             raise InputError(f"{location}, {unknown[0].place}: {mapping} has no label {unknown[0].label}")
         segments = [segment._replace(label=tidy(names[segment.label])) for segment in segments]
-    return replace(annotation(location, "frames", segments), length=frame)
+    found = annotation(location, "frames", segments)
+    return replace(found, lengths=range(int(found.end), frame + 1))  # Empty lines at the end may or may not be frames.
 
 
 def _joined(pieces: Iterable[Segment]) -> list[Segment]:

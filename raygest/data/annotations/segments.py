@@ -1,12 +1,14 @@
 """What every annotation format is read into."""
 
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from pathlib import PurePath
 from typing import Literal, NamedTuple, TypeVar
 
 import numpy as np
 
+from raygest.data.tables import tidy
 from raygest.errors import InputError
 
 UNLABELLED = ""
@@ -34,7 +36,7 @@ class Annotation:
     location: str
     unit: Unit
     segments: tuple[Segment, ...]
-    length: int | None = None  # Formats with a line for each frame also say how many frames there are.
+    lengths: range | None = None  # How many frames the video can have, if the file lists them all.
     step: int = 1  # Frames from one line to the next, by which the last line may overshoot the video.
     fps: float | None = None  # The rate at which the tool counted frames, if that may differ from the video's.
 
@@ -57,6 +59,20 @@ class Annotation:
         index = np.searchsorted(starts, at, "right") - 1
         index[at >= np.array(ends)[index]] = -1
         return np.array([*labels, UNLABELLED], dtype=object)[index]
+
+
+Reader = Callable[[str, str], Annotation]  # From a tier and a video's location, either of which may be empty.
+
+
+def chosen_video(parts: Mapping[str, list[T]], video: str, location: str) -> list[T]:
+    """The part of a file that is listed under the video's file name or stem, or under no name at all."""
+    path = PurePath(tidy(video))
+    if name := next((name for name in (path.name, path.stem) if name and name in parts), None):
+        return parts[name]
+    if len(parts) > 1 or (video and any(parts)):
+        cause = f"has no labels for {path.name}" if video else "holds the labels of several videos"
+        raise InputError(f"{location}: {cause}; it names {', '.join(map(repr, list(parts)[:3]))}")
+    return next(iter(parts.values()), [])
 
 
 def chosen_tier(tiers: Mapping[str, list[T]], wanted: str, location: str) -> list[T]:

@@ -1,14 +1,17 @@
 """A table with a row for each segment, in seconds, clock times or frames."""
 
 import re
+from dataclasses import replace
+from pathlib import PureWindowsPath
 
-from raygest.data.annotations.segments import Annotation, Segment, annotation
+from raygest.data.annotations.segments import Annotation, Reader, Segment, annotation, chosen_video
 from raygest.data.annotations.times import Numbers
 from raygest.data.tables import Columns, Row, Table, find_table
 from raygest.errors import InputError
 
 FRAME_UNITS = ("_frame", "_frames")
 UNITS = ("_seconds", "_s", "_sec", "_time", "_time_s", "_time_seconds", "_hh_mm_ss", *FRAME_UNITS, "")
+VIDEO = ["video", "video_path", "video_file"]
 COLUMNS: Columns = {
     "start": [word + unit for unit in UNITS for word in ("start", "begin")],
     "end": [word + unit for unit in UNITS for word in ("end", "stop")],
@@ -16,15 +19,23 @@ COLUMNS: Columns = {
 }
 
 
-def read_spreadsheet(text: str, location: str) -> Annotation | None:
-    table = find_table(text, location, COLUMNS)
-    return segments_of(table) if table else None
+def read_spreadsheet(text: str, location: str) -> Reader | None:
+    """A table with a `video` column may serve several videos."""
+    table = find_table(text, location, COLUMNS | {"video": VIDEO}, ["video"])
+    if table is None:
+        return None
+    rows: dict[str, list[Row]] = {}
+    for row in table.rows:
+        rows.setdefault(PureWindowsPath(row["video"]).name, []).append(row)
+    return lambda tier, video: segments_of(replace(table, rows=chosen_video(rows, video, location)))
 
 
 def segments_of(table: Table) -> Annotation:
     """Frames count from 0, and both ends are included."""
     numbers = Numbers(table, ["start", "end"])
-    start, end = table.headings["start"], table.headings["end"]
+    start, end = table.headings["start"][0], table.headings["end"][0]
+    if "label" not in table.headings["label"]:
+        table.require_one("label")
     in_frames = start.endswith(FRAME_UNITS)
     if in_frames != end.endswith(FRAME_UNITS):
         raise InputError(f"{table.location}: the columns {start!r} and {end!r} are in different units")

@@ -20,6 +20,7 @@ class Numbers:
         # `1,234` could be either; `1,5` and `1.234,5` show which mark is the decimal one.
         clear = (c for c in cells if not (GROUPED.fullmatch(c) and len(set(re.findall("[.,]", c))) == 1))
         self._marks = {marks[-1] for cell in clear if (marks := re.findall("[.,]", cell))}
+        self._has_thousands = any(GROUPED.fullmatch(cell) and not cell.endswith(".000") for cell in cells)
         self.all_whole = all(cell.isdigit() for cell in cells)
 
     def seconds(self, row: Row, column: str) -> float:
@@ -38,7 +39,7 @@ class Numbers:
 
     def frame(self, row: Row, column: str) -> int:
         text = _bare(self._table.required(row, column))
-        if (grouped := GROUPED.fullmatch(text)) and not text.endswith(".000"):
+        if (grouped := GROUPED.fullmatch(text)) and (self._has_thousands or not text.endswith(".000")):
             text = text.replace(grouped[1], "")
         if not PLAIN.fullmatch(text) or not (number := float(text.replace(",", "."))).is_integer():
             raise self._error(row, column, "is not a whole frame number")
