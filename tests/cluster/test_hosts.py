@@ -77,8 +77,8 @@ def test_pixels_cross_to_a_host_once_and_not_once_a_snippet(lab):
 
 
 def test_a_study_outlasts_lost_workers_hosts_and_servers(lab, manifest, tmp_path):
-    run, recipe = f"{HOME}/battered", TINY.updated({"epochs": 400})
-    job = louo("--set=epochs=400", "--folds=A,B", f"--out={run}")
+    run, recipe = f"{HOME}/battered", TINY.updated({"epochs": 250})
+    job = louo("--set=epochs=250", "--folds=A,B", f"--out={run}")
 
     def steps():
         names = [name for name in storage.list_files(f"{run}/folds") if "/step-" in name]

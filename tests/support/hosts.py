@@ -35,7 +35,9 @@ class Host:
             return next(int(line.split()[1]) for line in table if line.strip().startswith("eth0:"))
 
     def training_workers(self):
-        return [child for child in self.process.children(recursive=True) if "RayTrainW" in _name(child)]
+        here = os.readlink(f"/proc/{self.process.pid}/ns/net")
+        workers = (process for process in psutil.process_iter() if "RayTrainW" in _name(process))
+        return [worker for worker in workers if os.readlink(f"/proc/{worker.pid}/ns/net") == here]
 
 
 @contextmanager
