@@ -80,6 +80,7 @@ def latency(bench: Bench) -> list[Row]:
 def store(bench: Bench) -> list[Row]:
     """Filling the frame store on one core, against a PyAV loop that scales the same frames and keeps none."""
     recordings, recipe = bench.dataset.recordings[::8], bench.recipe
+    bench.frames(1, 1)  # Fills a store once, so that imports are not timed.
     start = time.perf_counter()
     clips = [ensure_clip(str(bench.scratch / "timed"), recipe, recording)[0] for recording in recordings]
     ours, start = time.perf_counter() - start, time.perf_counter()

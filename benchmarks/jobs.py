@@ -87,7 +87,7 @@ def clips(bench: Bench, name: str, count: int, seconds: float) -> Path:
     """A data set of DATA's first video, cut or looped to a length. Two users share the copies."""
     folder = bench.scratch / name
     folder.mkdir()
-    (folder / "labels.csv").write_text(f"start_seconds,end_seconds,label\n0,2,a\n2,{seconds - 1},b\n")
+    (folder / "labels.csv").write_text(f"start_seconds,end_seconds,label\n0,2,G0\n2,{seconds - 1},G1\n")
     for number in range(count):
         with av.open(str(folder / f"{number}.avi"), "w") as target:
             target.metadata["title"] = f"{name} {number}"  # So that no two copies are the same file.

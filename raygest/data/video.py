@@ -2,7 +2,6 @@
 
 import heapq
 import itertools
-from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -18,7 +17,6 @@ from raygest.errors import InputError
 MAX_ASPECT = 2  # Wider or taller pictures lose their ends.
 MAX_SECONDS = 48 * 3600
 SLACK_SECONDS = 0.002  # Containers round times to milliseconds.
-MOST_REORDERING = 16  # Frames, between the order of storage and that of display.
 # Playlists and concat scripts make FFmpeg open other files or URLs. A file here is one video and no more.
 SELF_CONTAINED = {"protocol_whitelist": "none"}
 
@@ -53,7 +51,7 @@ def read_timeline(path: Path, name: str) -> Timeline:
     """`name` is what an error calls the file."""
     with _opened(path, name) as stream:
         packets = (packet for packet in stream.container.demux(stream) if packet.size and not packet.is_discard)
-        pairs = [(packet.pts if packet.pts is not None else packet.dts, packet.dts) for packet in packets]
+        pairs = [(_stamp(packet), packet.dts) for packet in packets]
         stamps = [shown for shown, _ in pairs]
         if not stamps:
             raise InputError(f"{name}: the video has no frames")
@@ -156,9 +154,10 @@ def centre(pixels: np.ndarray, side: int) -> np.ndarray:
 
 def timed_frames(stream: Any) -> Iterator[Frame]:
     """The frames of an open stream, on a clock that starts at 0 and never runs backwards."""
-    pictures = stream.container.decode(stream)
     is_avi = stream.container.format.name == "avi"
-    stamped = _sorted_stamps(pictures) if is_avi else ((picture.pts, picture) for picture in pictures)
+    stamped = (
+        _in_avi_order(stream) if is_avi else ((picture.pts, picture) for picture in stream.container.decode(stream))
+    )
     unit, pixel_aspect = float(stream.time_base), float(stream.sample_aspect_ratio or 1)
     origin, seconds = None, 0.0
     for number, (stamp, picture) in enumerate(stamped):
@@ -170,16 +169,19 @@ def timed_frames(stream: Any) -> Iterator[Frame]:
         yield Frame(number, seconds, picture, pixel_aspect)
 
 
-def _sorted_stamps(pictures: Iterator[Any]) -> Iterator[tuple[int, Any]]:
+def _in_avi_order(stream: Any) -> Iterator[tuple[int | None, Any]]:
     """AVI has no display times. With B-frames its pictures come out in order and their stamps do not."""
     stamps: list[int] = []
-    waiting: deque[Any] = deque()
-    for picture in pictures:
-        heapq.heappush(stamps, picture.pts if picture.pts is not None else max(stamps, default=-1) + 1)
-        waiting.append(picture)
-        if len(waiting) > MOST_REORDERING:
-            yield heapq.heappop(stamps), waiting.popleft()
-    yield from zip(sorted(stamps), waiting, strict=True)
+    for packet in stream.container.demux(stream):
+        if packet.size and (stamp := _stamp(packet)) is not None:
+            heapq.heappush(stamps, stamp)
+        for picture in packet.decode():
+            yield heapq.heappop(stamps) if stamps else None, picture
+
+
+def _stamp(packet: Any) -> int | None:
+    stamp: int | None = packet.pts if packet.pts is not None else packet.dts
+    return stamp
 
 
 def _with_decord(path: Path, name: str, stream: Any, threads: int) -> Iterator[Frame]:

@@ -67,9 +67,8 @@ def watched(watch: Callable[[Status], None]) -> Iterator[Queue]:
     try:
         yield statuses
     finally:
-        statuses.put(None)
-        thread.join()
-        statuses.shutdown()
+        statuses.actor.put.remote(None)  # Without waiting, as Ray itself may be what has failed.
+        thread.join(timeout=5)
 
 
 def fatal(error: RaygestError) -> dict[str, Any]:
