@@ -20,8 +20,7 @@ class Conv(nn.Conv3d):
         self.stock = False
 
     def reset_parameters(self) -> None:
-        if not self.weight.is_meta:  # There it would only cost the import of torch's compiler.
-            nn.init.kaiming_normal_(self.weight, mode="fan_out")
+        initialise(self.weight)
 
     def forward(self, x: Tensor) -> Tensor:
         if self.stock or not x.is_cpu or self.kernel_size[0] != 3:
@@ -33,6 +32,11 @@ class Conv(nn.Conv3d):
         if stride == 1 and channels >= WINOGRAD_MIN_CHANNELS and x.dtype.itemsize >= 4:
             return winograd_in_time(x, self.weight, self.bias)
         return super().forward(x)
+
+
+def initialise(weight: Tensor) -> None:
+    if not weight.is_meta:  # A model that is being loaded would only pay seconds to import torch's compiler.
+        nn.init.kaiming_normal_(weight, mode="fan_out")
 
 
 def channels_last(network: Network) -> Network:

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from raygest.models.convolution import Conv
+from raygest.models.convolution import Conv, initialise
 from raygest.models.norm import BatchNorm
 from raygest.models.stem import plain_stem
 
@@ -49,7 +49,7 @@ class ResNet3D(nn.Module):
             for channels in (width, 2 * width, 4 * width, 8 * width)
         )
         self.head = nn.ConvTranspose1d(8 * width, classes, 11, stride=5)
-        nn.init.kaiming_normal_(self.head.weight, mode="fan_out")
+        initialise(self.head.weight)
         self.head.bias = nn.Parameter(torch.full((classes,), 0.001))
 
     def forward(self, x: Tensor) -> Tensor:

@@ -3,6 +3,8 @@ import gc
 import io
 import json
 import socket
+import subprocess
+import sys
 import threading
 import tracemalloc
 from pathlib import Path
@@ -180,3 +182,9 @@ def test_onnx_runtime_agrees_with_pytorch(folder, tmp_path):
     expected = model.network(normalise(frames).permute(0, 4, 1, 2, 3)).softmax(1).detach().numpy()
     assert session.run(None, {"frames": frames.numpy()})[0] == pytest.approx(expected, abs=1e-4)
     assert api.__path__[0].encode() not in (tmp_path / "model.onnx").read_bytes()
+
+
+def test_predicting_imports_nothing_slow_that_it_does_not_need(folder, held_out):
+    code = "import sys, raygest; raygest.load(sys.argv[1]).predict(sys.argv[2]); "
+    code += "print(*{'ray', 'mlflow', 'torch._dynamo', 'torchvision', 'pandas'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code, folder, held_out], text=True).strip() == ""
