@@ -62,6 +62,9 @@ def heading(text: str) -> str:
 
 def find_table(text: str, location: str, columns: Columns, optional: Collection[str] = ()) -> Table | None:
     """The rows below the first header that has the columns, or None if there is no such header."""
+    folded, required = text.casefold(), [names for column, names in columns.items() if column not in optional]
+    if not all(any(name.partition("_")[0] in folded for name in names) for names in required):
+        return None  # Most files are asked about most formats, so the answer must be quick.
     for separator in SEPARATORS:
         rows = _rows(text, separator, location)
         for (line, cells), _ in zip(rows, range(HEADER_WITHIN_ROWS), strict=False):

@@ -67,7 +67,8 @@ def watched(watch: Callable[[Status], None]) -> Iterator[Queue]:
     try:
         yield statuses
     finally:
-        statuses.actor.put.remote(None)  # Without waiting, as Ray itself may be what has failed.
+        # Without waiting, as Ray itself may be what has failed.
+        statuses.actor.put.remote(None)  # type: ignore[attr-defined]
         thread.join(timeout=5)
 
 
