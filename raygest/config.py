@@ -2,6 +2,7 @@
 
 import difflib
 import math
+import os
 import tomllib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -177,6 +178,12 @@ class Recipe(BaseModel):
 
 def recipe_names() -> list[str]:
     return sorted(path.stem for path in SHIPPED.glob("*.toml"))
+
+
+def recipe_name(given: str | None, data: str | None) -> str:
+    """The recipe that a job uses. Without DATA, it runs on generated videos."""
+    has_data = data or os.environ.get("RAYGEST_DATA")
+    return given or os.environ.get("RAYGEST_RECIPE") or ("fast" if has_data else "demo")
 
 
 def load_recipe(name: str, settings: Sequence[str] = ()) -> Recipe:

@@ -1,7 +1,6 @@
 """The commands that only read files."""
 
 import json
-import os
 from typing import Annotated
 
 from typer import Argument, Exit, Option
@@ -13,12 +12,10 @@ from raygest.errors import InputError
 def check(data: Data, recipe: RecipeName = None, settings: Settings = None, as_json: Json = False) -> None:
     """List the videos, users and gestures of DATA, and every problem with them."""
     from raygest.cli.terminal import plain_console, plain_table
-    from raygest.config import load_recipe
+    from raygest.config import load_recipe, recipe_name
     from raygest.data.dataset import read_dataset
 
-    dataset = read_dataset(
-        data, load_recipe(recipe or os.environ.get("RAYGEST_RECIPE") or "fast", settings or ()).camera
-    )
+    dataset = read_dataset(data, load_recipe(recipe_name(recipe, data), settings or ()).camera)
     rows = [
         {
             "video": r.name,

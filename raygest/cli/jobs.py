@@ -34,6 +34,7 @@ def louo(
     """Train and score a model for each held-out user. Repeat the command to resume it."""
     from raygest.cli.terminal import Terminal
 
+    _check_recipe(recipe, data, settings)
     with Terminal() as terminal:
         from raygest.workflows.louo import Study, louo
 
@@ -62,6 +63,7 @@ def tune(
     """Search recipe keys within each fold, then score the winners. Repeat the command to resume it."""
     from raygest.cli.terminal import Terminal
 
+    _check_recipe(recipe, data, settings)
     with Terminal() as terminal:
         from raygest.workflows.louo import Study
         from raygest.workflows.search import Search, tune
@@ -78,3 +80,10 @@ def evaluate(model: ModelName, data: Data, out: Out = None) -> None:
         from raygest.workflows.evaluate import evaluate
 
         evaluate(model, data, out, terminal)
+
+
+def _check_recipe(recipe: str | None, data: str | None, settings: list[str] | None) -> None:
+    """A typo should not wait for Ray and torch to load."""
+    from raygest.config import load_recipe, recipe_name
+
+    load_recipe(recipe_name(recipe, data), settings or ())

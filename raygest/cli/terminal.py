@@ -10,7 +10,7 @@ from typing import Any, Self
 
 from rich import box
 from rich.console import Console
-from rich.progress import BarColumn, Progress, SpinnerColumn, TaskProgressColumn, TextColumn
+from rich.progress import BarColumn, Progress, SpinnerColumn, TaskProgressColumn, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
 from raygest import storage
@@ -58,9 +58,12 @@ class Terminal(Display):
 
     def __init__(self) -> None:
         self._console = plain_console(file=os.fdopen(os.dup(1), "w", errors="replace"))
-        columns = SpinnerColumn(), TextColumn("{task.description}"), BarColumn(), TaskProgressColumn()
         self._bar = Progress(
-            *columns,
+            SpinnerColumn(),
+            TextColumn("{task.description}"),
+            BarColumn(),
+            TaskProgressColumn(),
+            TimeElapsedColumn(),
             TextColumn("{task.fields[left]}"),
             console=self._console,
             transient=True,
@@ -70,7 +73,6 @@ class Terminal(Display):
             disable=not self._console.is_terminal,
         )
         self._lock = threading.Lock()
-        self._log: str | None = None
         self.stage("Starting")
 
     def __enter__(self) -> Self:
@@ -81,8 +83,6 @@ class Terminal(Display):
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         if self._console.is_terminal:
             self._bar.stop()
-        if self._log:
-            self.say(f"Log:     {self._log}")
         self._console.file.close()
         if kind is KeyboardInterrupt:
             raise RaygestError("interrupted; the same command resumes the run")
@@ -133,7 +133,7 @@ class Terminal(Display):
     def log_to(self, name: str) -> Iterator[None]:
         log = storage.local_home() / "logs" / f"{storage.safe_name(name)}.log"
         log.parent.mkdir(parents=True, exist_ok=True)
-        self._log = str(log)
+        self.say(f"Log: {log}")
         originals = {descriptor: os.dup(descriptor) for descriptor in (1, 2)}
         with log.open("ab") as file:
             _redirect(dict.fromkeys(originals, file.fileno()))

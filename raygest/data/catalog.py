@@ -51,7 +51,8 @@ def read_catalog(data: str, camera: str) -> Catalog:
     else:
         catalog = _from_folder(data, camera)
     if not catalog.entries and not catalog.problems:
-        raise InputError(f"{data}: no videos found; expected a JIGSAWS task folder or a manifest")
+        cause = "no videos found" if storage.is_file(data) or storage.list_files(data) else "no such file or folder"
+        raise InputError(f"{data}: {cause}; expected a JIGSAWS task folder or a manifest")
     if len(catalog.entries) > MAX_VIDEOS:
         raise InputError(f"{data}: more than the limit of {MAX_VIDEOS:,} videos")
     return catalog

@@ -191,6 +191,6 @@ def case_clashes(kind: str, places: Iterable[tuple[str, str]]) -> Iterator[str]:
 def _unfit_for_training(dataset: Dataset, entries: list[Entry]) -> Iterator[str]:
     yield from (f"{entry.video}: no user is given" for entry in entries if not entry.user)
     if not entries and not dataset.problems:
-        yield f"{dataset.location}: no video has an annotation; list them in a manifest (video,annotation,user)"
+        yield f"{dataset.location}: no video has an annotation; give the CSV that lists them as DATA"
     if len(dataset.gestures) > MAX_GESTURES:
         yield f"{dataset.location}: {len(dataset.gestures):,} different labels, past the limit of {MAX_GESTURES:,}"

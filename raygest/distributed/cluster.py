@@ -11,7 +11,7 @@ from unittest.mock import patch
 import ray
 
 from raygest.distributed import environment
-from raygest.errors import InputError
+from raygest.errors import InputError, RaygestError, one_line
 
 PASSED_ON = (
     "RAYGEST_CACHE_GIB",
@@ -51,4 +51,7 @@ def _start(variables: dict[str, str], scratch: str) -> None:
     Path(scratch, "ray_bootstrap_config.yaml").write_text("{}")
     runtime_env = {"env_vars": variables | {"HOME": str(Path.home())}}
     with patch.dict(os.environ, HOME=scratch, RAY_TMPDIR=scratch, PYTHONUSERBASE=site.getuserbase()):
-        ray.init("local", runtime_env=runtime_env)
+        try:
+            ray.init("local", runtime_env=runtime_env)
+        except Exception as error:
+            raise RaygestError(f"Ray did not start ({one_line(error)}); repeat the command") from None

@@ -8,7 +8,7 @@ from pathlib import PurePath
 from typing import Any
 
 from raygest import storage
-from raygest.config import Recipe, load_recipe
+from raygest.config import Recipe, load_recipe, recipe_name
 from raygest.data import synthetic
 from raygest.data.dataset import Dataset, Recording, read_dataset
 from raygest.data.folds import Fold
@@ -39,18 +39,18 @@ class Inputs:
         return {r.name: {"user": r.user, **r.hashes()} for r in self.dataset.annotated}
 
 
-def read_inputs(data: str | None, recipe_name: str | None, settings: Sequence[str], display: Display) -> Inputs:
+def read_inputs(data: str | None, given_recipe: str | None, settings: Sequence[str], display: Display) -> Inputs:
     """With no DATA, the environment names it. Failing that, videos are generated."""
     data = data or os.environ.get("RAYGEST_DATA")
-    recipe_name = recipe_name or os.environ.get("RAYGEST_RECIPE") or ("fast" if data else "demo")
-    recipe = load_recipe(recipe_name, settings)
+    name = recipe_name(given_recipe, data)
+    recipe = load_recipe(name, settings)
     display.stage("Checking the data")
     storage.require_reachable(storage.home())
     dataset = read_dataset(data or synthetic.generate(_generated_folder()), recipe.camera)
     dataset.require_sound()
     for note in dataset.notes:
         display.say(f"Note: {note}")
-    return Inputs(PurePath(recipe_name).stem, recipe, dataset)
+    return Inputs(PurePath(name).stem, recipe, dataset)
 
 
 def is_synthetic(dataset: Dataset) -> bool:

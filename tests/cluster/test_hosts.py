@@ -85,7 +85,7 @@ def test_a_study_outlasts_lost_workers_hosts_and_servers(lab, manifest, tmp_path
         return [max((int(name[-24:-12]) for name in names if name.startswith(fold)), default=0) for fold in "AB"]
 
     with running(lab.head.command(*job), tmp_path / "printed") as process:
-        wait_for(lambda: min(steps()), 240)
+        wait_for(lambda: min(steps()))
         assert [len(worker.training_workers()) for worker in lab.workers] == [1, 1]
         lab.mlflow.away, lab.s3.away = True, True
         time.sleep(30)

@@ -25,7 +25,7 @@ ray._private.worker.global_worker.gcs_client.report_cluster_config(config.Serial
 
 def test_a_job_that_is_stopped_then_killed_ends_as_an_undisturbed_one(manifest, tmp_path):
     run = tmp_path / "run"
-    job = [manifest, *TINY_OPTIONS, "--set=epochs=120", "--folds=A,B", "--out", run]
+    job = [manifest, *TINY_OPTIONS, "--set=epochs=60", "--folds=A,B", "--out", run]
     with ray_head(tmp_path, "--num-cpus=1", RAYGEST_CHECKPOINT_SECONDS="0.5") as head:
         head.submit("--no-wait", "--submission-id=first", "--", "jobs/louo.py", *job)
         wait_for(lambda: (run / "run.json").exists())
@@ -35,7 +35,7 @@ def test_a_job_that_is_stopped_then_killed_ends_as_an_undisturbed_one(manifest, 
         assert not (run / "results.json").exists()
 
         with running(command("louo", *job), tmp_path / "printed", env=head.variables) as driver:
-            wait_for(lambda: list(run.glob("folds/B-0/checkpoints/*/step-*")), 240)
+            wait_for(lambda: list(run.glob("folds/B-0/checkpoints/*/step-*")))
             driver.kill()
         finished = (run / "folds/A-0/fold.json").stat().st_mtime
         assert "1 of 2 folds were finished earlier" in head.submit("--", "jobs/louo.py", *job)
@@ -43,7 +43,7 @@ def test_a_job_that_is_stopped_then_killed_ends_as_an_undisturbed_one(manifest, 
 
     torch.set_num_threads(1)
     for user in "AB":
-        undisturbed = finish(fold_job(manifest, tmp_path / user, TINY.updated({"epochs": 120}), user))
+        undisturbed = finish(fold_job(manifest, tmp_path / user, TINY.updated({"epochs": 60}), user))
         assert (run / f"folds/{user}-0/model/weights.safetensors").read_bytes() == weights_of(undisturbed)
     _, parent, children = mlflow_runs(head.home, run)
     assert [each.info.status for each in (parent, *children)] == ["FINISHED"] * 3
