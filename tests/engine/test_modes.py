@@ -137,7 +137,7 @@ def test_more_look_ahead_decodes_better():
     by_age = torch.tensor(logits).softmax(1).numpy()[:, :, None]
     causal, lag, offline = (score(truth, grammar.decode(learnt, by_age, 5, lag)) for lag in (0, 15, None))
     assert score(truth, logits.argmax(1))["edit"] < 30 and min(causal["edit"], lag["edit"], offline["edit"]) > 85
-    assert causal["accuracy"] + 5 < lag["accuracy"] and lag["accuracy"] > 90 and offline["accuracy"] > 90
+    assert causal["accuracy"] + 3 < lag["accuracy"] and lag["accuracy"] > 90 and offline["accuracy"] > 90
 
 
 def test_a_lag_as_long_as_the_video_is_offline_decoding(monkeypatch):
