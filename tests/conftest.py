@@ -15,6 +15,7 @@ for name in [name for name in os.environ if name.startswith(("AWS_", "MLFLOW_"))
 for name in ("RAY_ADDRESS", "RAYGEST_DATA", "RAYGEST_RECIPE"):
     os.environ.pop(name, None)
 os.environ.update(environment.QUIET | environment.MLFLOW, AWS_EC2_METADATA_DISABLED="true", HF_HUB_OFFLINE="1")
+os.environ["OMP_WAIT_POLICY"] = "passive"  # Tests declare more CPUs than there are, so threads must not spin.
 if not shutil.which("nvidia-smi"):
     os.environ["TRITON_INTERPRET"] = "1"
 

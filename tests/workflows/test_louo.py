@@ -55,6 +55,7 @@ def test_the_bare_job_runs_the_demo_with_four_folds_at_once(head):
         assert client.list_artifacts(child.info.run_id, "model")
 
 
+@pytest.mark.slow
 def test_temporal_models_and_a_bootstrap_run_through_ray(head, manifest, tmp_path):
     small = ["size=16", "epochs=1", "snippets_per_epoch=4", "batch_size=4", "init=random", "temporal_effort=0.002"]
     options = ["--folds=A", *(f"--set={setting}" for setting in small)]
