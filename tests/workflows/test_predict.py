@@ -85,10 +85,11 @@ def test_a_stream_takes_arrays_with_their_own_times_in_constant_memory(folder, h
         update = stream.push(pictures[number % len(pictures)], 1000 + number / 5)
         if number in (60, 199):
             gc.collect()
+            sys._clear_type_cache()  # It keeps the names that torch looks up.
             sizes.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
     assert (update.current.seconds, update.settled.seconds) == pytest.approx((1039.8, 1036.8))
-    assert sizes[1] - sizes[0] < 10_000
+    assert sizes[1] - sizes[0] < 25_000  # Keeping each frame's probabilities would take twice that.
     with pytest.raises(InputError, match="in order"):
         stream.push(pictures[0], 5)
     with pytest.raises(InputError, match="uint8"):
