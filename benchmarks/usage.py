@@ -3,8 +3,10 @@
 import os
 import shutil
 import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
@@ -24,35 +26,35 @@ from tests.support.runs import write_run
 GESTURES = [f"G{number}" for number in range(CLASSES)]
 
 
-def prediction(bench: Bench) -> list[Row]:
-    """From a cold start. Ratios are to the slower of bare decoding and the bare engine at the same batch size."""
+def prediction(bench: Bench) -> Iterator[Row]:
+    """Commands start cold. Ratios are to the slower of bare decoding and the bare engine at the same batch size."""
     recipe = bench.recipe.updated({"modes": ["window"]})
     model = Model(
         recipe, GESTURES, new_network(recipe, CLASSES), Labeller(Grammar.learn([np.arange(CLASSES)], CLASSES))
     )
     model.save(folder := str(bench.scratch / "model"))
-    frames, engine = bench.frames(512 if bench.hardware.is_gpu else 32, recipe.size), {}
-    for batch in (None, 1):
-        engine[batch] = bench.time(
-            partial(Predictor(model.network, recipe, model.hardware, batch).whole, frames)
-        ) / len(frames)
+    frames = bench.frames(512 if bench.hardware.is_gpu else 64, recipe.size)
 
-    rows = []
+    def engine(batch: int | None) -> float:
+        return bench.time(partial(Predictor(model.network, recipe, model.hardware, batch).whole, frames)) / len(frames)
+
+    def streamed(path: Path) -> float:
+        start, stream = time.perf_counter(), model.stream()
+        for frame in video.decode(path, "", threads=1):
+            stream.push(frame.picture, frame.seconds)
+        return time.perf_counter() - start
+
     for seconds in (10, 60 * bench.minutes):
         data = clips(bench, f"{seconds} s", count=1, seconds=seconds)
         path, start = data / "0.avi", time.perf_counter()
         count = sum(1 for _ in video.Sampler(recipe.fps, recipe.stored_side).over(video.decode(path, "")))
-        decoding, start, stream = time.perf_counter() - start, time.perf_counter(), model.stream()
-        for frame in video.decode(path, "", threads=1):
-            stream.push(frame.picture, frame.seconds)
-        timings = {"stream": (time.perf_counter() - start, engine[1])}
-        timings["predict"] = raygest(bench, "predict", folder, path).seconds, engine[None]
-        timings["evaluate"] = raygest(bench, "evaluate", folder, data).seconds, engine[None]
-        for what, (spent, bare) in timings.items():
-            rows.append(
-                Row(f"{what}, {seconds:g} s of video", spent, "s", f"{max(decoding, count * bare) / spent:.0%}")
-            )
-    return rows
+        decoding = time.perf_counter() - start
+        yield Row(f"bare decoding, {seconds:g} s of video", decoding, "s")
+        for what, source, batch in (("predict", path, None), ("evaluate", data, None), ("stream", path, 1)):
+            before = engine(batch)  # A machine's speed drifts, so the engine is timed on both sides.
+            spent = streamed(path) if what == "stream" else raygest(bench, what, folder, source).seconds
+            bare = max(decoding, count * (before + engine(batch)) / 2)
+            yield Row(f"{what}, {seconds:g} s of video", spent, "s", f"{bare / spent:.0%} of {bare:,.1f} s")
 
 
 def files(bench: Bench) -> list[Row]:

@@ -13,6 +13,8 @@ Resources:
     Properties:
       PublicAccessBlockConfiguration:
         { BlockPublicAcls: true, BlockPublicPolicy: true, IgnorePublicAcls: true, RestrictPublicBuckets: true }
+      LifecycleConfiguration: # The parts of an upload that was killed are invisible, but billed.
+        Rules: [{ Status: Enabled, AbortIncompleteMultipartUpload: { DaysAfterInitiation: 1 } }]
   UseBucket:
     Type: AWS::IAM::ManagedPolicy
     Properties:

@@ -4,12 +4,16 @@ import os
 import resource
 import shutil
 import signal
+import socket
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
+from unittest.mock import Mock
 
+import boto3
 import pytest
 import torch
 
@@ -19,12 +23,16 @@ from raygest.data.cache import cache_folder
 from raygest.data.dataset import read_dataset
 from raygest.data.folds import make_folds
 from raygest.engine.job import FoldJob
-from raygest.errors import InputError, RaygestError
+from raygest.engine.step import Step
+from raygest.errors import InputError, RaygestError, RecipeError
 from raygest.storage import lock, s3
+from raygest.tracking import recorder as recording
 from raygest.tracking.recorder import Recorder
+from raygest.tracking.runs import connect
+from raygest.workflows.run_folder import claim
 from tests.support.commands import raygest
 from tests.support.engine import FORKSERVER, TINY, finish, fold_job, weights_of
-from tests.support.servers import free_ports, require
+from tests.support.servers import BIN, free_ports, listening, require, running, wait_for
 
 LONGER = TINY.updated({"epochs": 10})
 
@@ -117,6 +125,45 @@ def test_503s_change_nothing(manifest, bucket, s3_proxy, undisturbed):
     assert weights_of(job) == undisturbed and s3_proxy.refused >= 3
 
 
+def test_many_threads_outlast_an_outage(bucket, s3_proxy):
+    """Between them they need more retries than boto3 grants a client."""
+    s3_proxy.away = True
+    threading.Timer(4, setattr, [s3_proxy, "away", False]).start()
+    with ThreadPoolExecutor(20) as pool:
+        list(pool.map(lambda number: storage.write_bytes(f"{bucket}/{number}", b"whole"), range(20)))
+    assert list(storage.list_files(bucket).values()) == [5] * 20
+
+
+def test_an_outage_that_does_not_end_is_named(bucket, s3_proxy, monkeypatch):
+    monkeypatch.setattr(s3, "PATIENCE_SECONDS", 0)
+    s3_proxy.away = True
+    with pytest.raises(RaygestError, match=f"{bucket}/file: the S3 server at {s3_proxy.url} does not answer"):
+        storage.write_bytes(f"{bucket}/file", b"")
+
+
+@pytest.mark.parametrize("how", ["whole", "limited", "copied"])
+def test_a_download_that_breaks_off_is_fetched_again(bucket, s3_proxy, tmp_path, how):
+    storage.write_bytes(location := f"{bucket}/file", content := os.urandom(3 << 20))
+    s3_proxy.downloaded, s3_proxy.breaks_at = 0, 1 << 20
+    if how == "copied":
+        storage.copy(location, location := str(tmp_path / "copy"))
+    assert storage.read_bytes(location, 4 << 20 if how == "limited" else None) == content
+    assert s3_proxy.downloaded > 4 << 20
+
+
+def test_a_bucket_is_followed_to_its_region(s3_proxy, tmp_path, monkeypatch):
+    """On moto, since SeaweedFS has no regions."""
+    (port,) = free_ports(1)
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{port}")
+    with running([BIN / "moto_server", "--host=127.0.0.1", f"--port={port}"], tmp_path / "log"):
+        wait_for(lambda: listening(port))
+        place = {"LocationConstraint": "eu-central-1"}
+        boto3.client("s3", "eu-central-1").create_bucket(Bucket="abroad", CreateBucketConfiguration=place)
+        storage.write_bytes("s3://abroad/file", b"whole")
+        filesystem, path = storage.arrow_filesystem("s3://abroad/file")
+        assert (filesystem.region, filesystem.open_input_file(path).read()) == ("eu-central-1", b"whole")
+
+
 def test_two_jobs_can_fill_the_store_at_once(manifest, tmp_path, undisturbed):
     with ThreadPoolExecutor(2) as pool:
         jobs = list(pool.map(lambda name: job_on(str(tmp_path / "frames"), manifest, tmp_path / name), "ab"))
@@ -152,8 +199,36 @@ def test_what_cannot_succeed_gets_one_line(s3_proxy, monkeypatch, variables, dat
         require(shutil.which("weed"), "moto accepts any key")
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
-    (line,) = raygest("check", data, status=status).splitlines()
-    assert line.startswith(f"error: {data}: ") and cause in line
+    for arguments in (["check", data], ["predict", "model", "clip.mp4", f"--out={data}"], ["report", data]):
+        (line,) = raygest(*arguments, status=status).splitlines()
+        assert line.startswith(f"error: {data}: ") and cause in line
+
+
+def test_a_read_only_bucket_is_named_and_nothing_is_said_to_be_cleared(manifest, bucket, s3_proxy, monkeypatch):
+    require(shutil.which("weed"), "moto accepts any key")
+    storage.write_bytes(f"{bucket}/frames/video.arrow", b"")
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "reader")
+    monkeypatch.setenv("RAYGEST_HOME", bucket)
+    s3.client.cache_clear()
+    (line,) = raygest("store", "--clear", status=2).splitlines()
+    assert line.startswith(f"error: {bucket}/frames") and "access was denied" in line
+    with pytest.raises(InputError, match=f"{bucket}/run/.lock: access was denied"), claim(f"{bucket}/run", "", {}):
+        pass
+
+
+@pytest.mark.parametrize(
+    "run_out",
+    [
+        lambda: torch.empty(1 << 60, dtype=torch.uint8),
+        Mock(side_effect=torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB.")),
+        Mock(side_effect=RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`")),
+    ],
+)
+def test_too_little_memory_gets_one_line(manifest, tmp_path, monkeypatch, run_out):
+    """A GPU's errors are raised by hand, so that this runs anywhere."""
+    monkeypatch.setattr(Step, "__call__", lambda *_: run_out())
+    with pytest.raises(RecipeError, match=r"^.*too little memory for batch_size=6 at size=16; lower.*$"):
+        finish(fold_job(manifest, tmp_path / "fold"))
 
 
 def test_an_output_that_cannot_be_written_is_named():
@@ -169,6 +244,28 @@ def test_an_absent_mlflow_is_not_waited_for_and_its_password_is_not_shown(monkey
         recorder.parent().end()
     assert "repeat the command" in said[0] and "MLflow failed" in caplog.text
     assert "hunter2" not in said[0] + caplog.text
+
+
+def test_ctrl_c_does_not_wait_for_an_mlflow_that_hangs(monkeypatch):
+    monkeypatch.setattr(recording, "GRACE_SECONDS", 0.1)
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{server.getsockname()[1]}")
+        with pytest.raises(KeyboardInterrupt), Recorder("key", "name", {}, {}):
+            request = server.accept()[0]
+            request.recv(1 << 16)
+            raise KeyboardInterrupt
+        with request, pytest.raises(BlockingIOError):  # MLflow's client has not hung up.
+            request.recv(1, socket.MSG_DONTWAIT)
+
+
+def test_a_kill_while_the_sqlite_store_is_made_does_not_spoil_it(home):
+    code = "from raygest.tracking.runs import connect; connect()"
+    with subprocess.Popen([sys.executable, "-c", code]) as maker:
+        wait_for(lambda: sum(storage.list_files(str(home)).values()) > 100_000)
+        maker.kill()
+    assert not (home / "mlflow.db").exists()
+    assert [experiment.name for experiment in connect().search_experiments()] == ["Default"]
 
 
 def test_a_listing_goes_past_a_thousand_keys(manifest, bucket):

@@ -1,11 +1,13 @@
 """Parse, call, print. Commands import what they need when they run, so that `--help` answers at once."""
 
+import re
 import signal
 import sys
 from collections.abc import Sequence
 
 import typer
 
+from raygest import storage
 from raygest.cli import files, jobs, models
 from raygest.distributed import environment
 from raygest.errors import RaygestError
@@ -28,6 +30,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     environment.prepare()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # `ray job stop` cleans up as Ctrl-C does.
     try:
+        for location in re.findall(r"s3://.*", "\n".join(sys.argv[1:] if arguments is None else arguments)):
+            storage.require_reachable(location)
         app(arguments, prog_name="raygest")
     except RaygestError as error:
         print(f"error: {error}", file=sys.stderr)

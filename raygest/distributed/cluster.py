@@ -1,5 +1,6 @@
 """Joins the user's Ray cluster, or starts a private one for the length of a job."""
 
+import json
 import os
 import site
 import tempfile
@@ -13,10 +14,9 @@ import ray
 from raygest.distributed import environment
 from raygest.errors import InputError, RaygestError, one_line
 
-PASSED_ON = (
-    "RAYGEST_CACHE_GIB",
-    "RAYGEST_CHECKPOINT_SECONDS",
-)  # No secrets: a runtime environment is shown in Ray's logs.
+# No secrets are passed on, since a runtime environment is shown in Ray's logs.
+PASSED_ON = ("RAYGEST_CACHE_GIB", "RAYGEST_CHECKPOINT_SECONDS")
+LONGEST_TEMPORARY_FOLDER = 19  # Ray's sockets lie 84 bytes below it, and their paths cannot pass 103.
 
 
 @contextmanager
@@ -25,7 +25,9 @@ def connected() -> Iterator[None]:
         yield
         return
     variables = environment.WORKERS | {name: os.environ[name] for name in PASSED_ON if name in os.environ}
-    with tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True) as scratch:
+    usual = tempfile.gettempdir()
+    parent = usual if len(os.fsencode(usual)) <= LONGEST_TEMPORARY_FOLDER else "/tmp"
+    with tempfile.TemporaryDirectory(prefix="ray", dir=parent, ignore_cleanup_errors=True) as scratch:
         try:
             if environment.has_cluster():
                 _join(variables)
@@ -40,6 +42,9 @@ def _join(variables: dict[str, str]) -> None:
     address = os.environ["RAY_ADDRESS"]
     if "://" in address:
         raise InputError(f"RAY_ADDRESS={address}: a job must run on the cluster; use `ray job submit jobs/louo.py`")
+    # Ray refuses a variable that the job was submitted with, even at the same value.
+    submitted = json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}")).get("runtime_env") or {}
+    variables = {name: value for name, value in variables.items() if name not in submitted.get("env_vars", ())}
     try:
         ray.init(runtime_env={"env_vars": variables})
     except ConnectionError as error:

@@ -27,7 +27,7 @@ from raygest.engine.hardware import Hardware
 from raygest.engine.job import FoldJob
 from raygest.engine.team import Team
 from raygest.engine.train import Worker
-from raygest.errors import RaygestError, RecipeError, one_line
+from raygest.errors import RaygestError, one_line
 
 ATTEMPTS = 4
 
@@ -92,13 +92,7 @@ def _work(config: dict[str, Any]) -> None:
         if team.leads and config["statuses"] is not None:
             config["statuses"].put_nowait(status)
 
-    try:
-        run_fold(job, worker, notify)
-    except torch.OutOfMemoryError:
-        raise RecipeError(
-            f"{worker.hardware}: too little memory for batch_size={job.recipe.batch_size} at "
-            f"size={job.recipe.size}; lower one of them, or split the batch over more GPUs with --workers"
-        ) from None
+    run_fold(job, worker, notify)
 
 
 def _meet(backend: str) -> None:

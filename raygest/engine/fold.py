@@ -2,6 +2,7 @@
 
 import gc
 import itertools
+import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -27,10 +28,13 @@ from raygest.engine.temporal import fit_temporal
 from raygest.engine.tensorfile import read_tensors, write_tensors
 from raygest.engine.train import Curve, Worker, train
 from raygest.engine.walker import hidden_features
+from raygest.errors import RecipeError
 from raygest.models.weights import Weights, backbone_of, new_network
 
 FORMAT = 1
 REPORT_SECONDS = 0.5
+# As torch's allocators, CUDA, cuBLAS and cuDNN say it. Only the first has an exception of its own.
+OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|ALLOC(ATION)?_FAILED")
 
 
 @dataclass
@@ -47,6 +51,18 @@ def run_fold(job: FoldJob, worker: Worker, notify: Callable[[Status], None] = la
     """Leaves `model/`, the predictions and, last of all, `fold.json` in the job's folder."""
     if any(worker.team.gather(finished_fold(job.folder) is not None)):
         return
+    try:
+        _run(job, worker, notify)
+    except RuntimeError as error:
+        if not OUT_OF_MEMORY.search(str(error)):
+            raise
+        raise RecipeError(
+            f"{worker.hardware}: too little memory for batch_size={job.recipe.batch_size} at "
+            f"size={job.recipe.size}; lower one of them, or split the batch over more GPUs with --workers"
+        ) from None
+
+
+def _run(job: FoldJob, worker: Worker, notify: Callable[[Status], None]) -> None:
     started, status, reported_at = time.time(), Status(job.folder), 0.0
 
     def report(stage: str, share: float) -> None:

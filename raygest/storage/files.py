@@ -53,16 +53,13 @@ def list_files(folder: str) -> dict[str, int]:
 
 def read_bytes(location: str, limit: int | None = None) -> bytes:
     """The content of a file, which is refused if it is longer than `limit` bytes."""
+    most = None if limit is None else limit + 1
     with explained(location):
         if is_s3(location):
-            bucket, key = s3.split(location)
-            body = s3.client().get_object(Bucket=bucket, Key=key)["Body"]
+            content = s3.get(location, most)
         else:
-            body = open(location, "rb")  # noqa: SIM115
-        try:
-            content: bytes = body.read(None if limit is None else limit + 1)
-        finally:
-            body.close()
+            with open(location, "rb") as file:
+                content = file.read(most)
     if limit is not None and len(content) > limit:
         raise InputError(f"{location}: larger than the limit of {limit >> 20} MiB")
     return content
@@ -125,9 +122,7 @@ def remove(location: str) -> None:
     with explained(location):
         if is_s3(location):
             bucket, key = s3.split(location)
-            objects = [{"Key": key}, *({"Key": f"{key}/{name}"} for name in list_files(location))]
-            for start in range(0, len(objects), s3.KEYS_PER_REQUEST):
-                s3.client().delete_objects(Bucket=bucket, Delete={"Objects": objects[start:][: s3.KEYS_PER_REQUEST]})
+            s3.delete(bucket, [key, *(f"{key}/{name}" for name in list_files(location))])
         elif os.path.isdir(location):
             shutil.rmtree(location)
         else:
@@ -146,7 +141,10 @@ def arrow_filesystem(location: str) -> tuple[Any, str]:
     """The pyarrow file system that holds a location, and the path within it."""
     from pyarrow import fs
 
-    return (s3.arrow_filesystem(), location.removeprefix(S3)) if is_s3(location) else (fs.LocalFileSystem(), location)
+    if not is_s3(location):
+        return fs.LocalFileSystem(), location
+    with explained(location):
+        return s3.arrow_filesystem(s3.split(location)[0]), location.removeprefix(S3)
 
 
 def _size(path: Path) -> int:

@@ -1,14 +1,19 @@
 """The S3 clients, which follow the usual AWS settings, and what their errors mean."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import random
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from functools import cache
 from typing import Any
 
 from raygest.errors import InputError, RaygestError
 from raygest.storage.locations import S3, is_s3
 
-ATTEMPTS = 16  # With backoff, these outlast an outage of a minute or more.
+PATIENCE_SECONDS = 120  # For a server that is away or busy.
+BUSY = (500, 502, 503, 504)
+ARROW_ATTEMPTS = 16  # With backoff, these last about as long.
+DOWNLOAD_ATTEMPTS = 5
 KEYS_PER_REQUEST = 1000
 DENIED = "access was denied; check the AWS credentials and what they may do in this bucket"
 REFUSALS = {
@@ -30,32 +35,75 @@ def split(uri: str) -> tuple[str, str]:
 
 
 @cache
-def client(attempts: int = ATTEMPTS) -> Any:
+def client(*, patient: bool = True) -> Any:
     import boto3
     from botocore.config import Config
 
-    retries = {"mode": "standard", "total_max_attempts": attempts}
-    return boto3.Session().client("s3", config=Config(retries=retries, connect_timeout=5, max_pool_connections=32))
+    retries = {"mode": "standard", "total_max_attempts": 4}
+    made = boto3.Session().client("s3", config=Config(retries=retries, connect_timeout=5, max_pool_connections=32))
+    if patient:
+        made.meta.events.register_last("needs-retry.s3", _pause_in_outage)
+    return made
+
+
+def _pause_in_outage(response: Any, caught_exception: Exception | None, request_dict: Any, **_: Any) -> float | None:
+    """The seconds until another try. boto3's own tries come from a quota that a few threads use up at once."""
+    from botocore import exceptions
+
+    deadline = request_dict["context"].setdefault("raygest_deadline", time.monotonic() + PATIENCE_SECONDS)
+    is_away = isinstance(caught_exception, exceptions.ConnectionError | exceptions.HTTPClientError)
+    is_busy = response is not None and response[0].status_code in BUSY
+    return random.uniform(1, 3) if (is_away or is_busy) and time.monotonic() < deadline else None
 
 
 @cache
-def arrow_filesystem() -> Any:
+def arrow_filesystem(bucket: str) -> Any:
+    """pyarrow ignores most AWS settings, and does not follow a bucket to its region, so boto3 tells it."""
     from pyarrow import fs
 
-    meta = client().meta  # pyarrow ignores most AWS settings, so it is told what boto3 made of them.
+    try:
+        answer = client().head_bucket(Bucket=bucket)
+    except client().exceptions.ClientError as error:
+        answer = error.response  # A refusal names the region too.
+    meta = client().meta
+    region = answer["ResponseMetadata"]["HTTPHeaders"].get("x-amz-bucket-region") or meta.region_name
     return fs.S3FileSystem(
         endpoint_override=None if meta.endpoint_url.endswith(".amazonaws.com") else meta.endpoint_url,
-        region=meta.region_name.replace("aws-global", "us-east-1"),
-        retry_strategy=fs.AwsStandardS3RetryStrategy(max_attempts=ATTEMPTS),
+        region=region.replace("aws-global", "us-east-1"),
+        retry_strategy=fs.AwsStandardS3RetryStrategy(max_attempts=ARROW_ATTEMPTS),
     )
 
 
+def get(uri: str, most: int | None) -> bytes:
+    """An object, or its first bytes. boto3 retries a request, but not an answer that breaks off."""
+    from botocore import exceptions
+
+    def attempt() -> bytes:
+        bucket, key = split(uri)
+        answer = client().get_object(Bucket=bucket, Key=key)
+        with closing(answer["Body"]) as body:  # Only a whole read is checked against the length and the checksum.
+            return body.read(most if most is not None and most < answer["ContentLength"] else None)
+
+    for _ in range(DOWNLOAD_ATTEMPTS - 1):
+        with suppress(exceptions.ResponseStreamingError, exceptions.IncompleteReadError):
+            return attempt()
+    return attempt()
+
+
+def delete(bucket: str, keys: Sequence[str]) -> None:
+    """S3 answers 200 to a batch even if it refuses every key in it."""
+    for start in range(0, len(keys), KEYS_PER_REQUEST):
+        objects = [{"Key": key} for key in keys[start : start + KEYS_PER_REQUEST]]
+        for refusal in client().delete_objects(Bucket=bucket, Delete={"Objects": objects}).get("Errors", []):
+            raise _answered(f"{S3}{bucket}/{refusal['Key']}", refusal["Code"])
+
+
 def require_reachable(location: str) -> None:
-    """At the start of a job, a wrong address is likelier than an outage, so it is not waited for."""
+    """At the start of a command, a wrong address is likelier than an outage, so it is not waited for."""
     if is_s3(location):
         bucket, key = split(location)
         with explained(location):
-            client(attempts=4).list_objects_v2(Bucket=bucket, Prefix=key, MaxKeys=1)
+            client(patient=False).list_objects_v2(Bucket=bucket, Prefix=key, MaxKeys=1)
 
 
 @contextmanager
@@ -67,10 +115,8 @@ def explained(location: str) -> Iterator[None]:
         yield
     except (exceptions.ClientError, S3UploadFailedError) as error:
         code = error_code(error if isinstance(error, exceptions.ClientError) else error.__context__)
-        if code in REFUSALS:
-            raise InputError(f"{location}: {REFUSALS[code]}") from None
-        raise RaygestError(f"{location}: the S3 server answered {code}") from None
-    except (exceptions.ConnectionError, exceptions.HTTPClientError):
+        raise _answered(location, code) from None
+    except (exceptions.ConnectionError, exceptions.HTTPClientError, exceptions.IncompleteReadError):
         raise RaygestError(f"{location}: the S3 server at {client().meta.endpoint_url} does not answer") from None
     except exceptions.BotoCoreError as error:
         raise InputError(f"{location}: {' '.join(str(error).split())}") from None
@@ -78,3 +124,9 @@ def explained(location: str) -> Iterator[None]:
 
 def error_code(error: BaseException | None) -> str:
     return str(getattr(error, "response", {}).get("Error", {}).get("Code"))
+
+
+def _answered(location: str, code: str) -> RaygestError:
+    if code in REFUSALS:
+        return InputError(f"{location}: {REFUSALS[code]}")
+    return RaygestError(f"{location}: the S3 server answered {code}")

@@ -26,7 +26,7 @@ KEY = "raygest.key"
 
 
 def tracking_uri() -> str:
-    return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{storage.local_home() / 'mlflow.db'}"
+    return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{_own_store()}"
 
 
 def shown_uri() -> str:
@@ -36,6 +36,9 @@ def shown_uri() -> str:
 def connect() -> MlflowClient:
     storage.local_home().mkdir(parents=True, exist_ok=True)
     with FileLock(storage.local_home() / "mlflow.lock"):  # Processes race to create a new SQLite store's tables.
+        if tracking_uri() == f"sqlite:///{_own_store()}" and not _own_store().exists():
+            with storage.writing(str(_own_store())) as path:  # A store that was killed half made would never open.
+                MlflowClient(f"sqlite:///{path}")
         return MlflowClient(tracking_uri(), tracking_uri())
 
 
@@ -118,6 +121,10 @@ class Run:
         if not self.finished:
             self.client.set_terminated(self.id, status)
             self.finished = status == "FINISHED"
+
+
+def _own_store() -> Path:
+    return storage.local_home() / "mlflow.db"
 
 
 def _experiment(client: MlflowClient) -> str:

@@ -50,8 +50,8 @@ def tune(study: Study, search: Search, display: Display) -> None:
         inner = {scope.name: grouped_folds(scope.train, search.inner_folds) for scope in scopes}
         trainings = count * sum(map(len, inner.values()))
         display.say(
-            f"Cost: {len(scopes)} searches of {count} candidates, {trainings} trainings at most, then "
-            f"{len(opened.folds) * study.repeats} to score the winners. "
+            f"Cost: {len(scopes)} search{'es' * (len(scopes) > 1)} of {count} candidates, "
+            f"{trainings} trainings at most, then {len(opened.folds) * study.repeats} to score the winners. "
             + ("The scores will be selection scores." if search.plain else "--plain runs one search only.")
         )
         if not all(storage.is_file(_winner_file(opened, scope)) for scope in scopes):

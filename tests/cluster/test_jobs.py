@@ -1,13 +1,16 @@
 """Jobs that are stopped or killed on a cluster that stays up."""
 
+import os
 import shutil
 import subprocess
 import sys
+from contextlib import suppress
 
 import pytest
 import requests
 import torch
 
+from raygest.engine.fold import finished_fold
 from tests.support.commands import command, raygest_process
 from tests.support.engine import TINY, TINY_OPTIONS, finish, fold_job, weights_of
 from tests.support.servers import ROOT, listening, ray_head, require, running, wait_for
@@ -47,6 +50,42 @@ def test_a_job_that_is_stopped_then_killed_ends_as_an_undisturbed_one(manifest, 
         assert (run / f"folds/{user}-0/model/weights.safetensors").read_bytes() == weights_of(undisturbed)
     _, parent, children = mlflow_runs(head.home, run)
     assert [each.info.status for each in (parent, *children)] == ["FINISHED"] * 3
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    require(os.geteuid() == 0, "mounting a disk needs root")
+    (disk := tmp_path / "disk").mkdir()
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=64m", "disk", disk], check=True)
+    yield disk
+    subprocess.run(["umount", "--lazy", disk], check=True)
+
+
+def test_a_job_whose_disk_fills_says_so_and_ends_as_an_undisturbed_one(manifest, tmp_path, small_disk, monkeypatch):
+    """The run folder, the frame store, the log and the SQLite store are all on that disk."""
+    monkeypatch.setenv("RAYGEST_HOME", str(small_disk))
+    monkeypatch.setenv("RAYGEST_CHECKPOINT_SECONDS", "0.5")
+    run = small_disk / "run"
+    job = ["louo", manifest, *TINY_OPTIONS, "--set=epochs=100", "--folds=A", "--out", run]
+    with running(command(*job), tmp_path / "printed") as driver, open(small_disk / "filler", "wb", 0) as filler:
+        wait_for(lambda: list(run.glob("folds/A-0/checkpoints/*/step-*")))
+        while driver.poll() is None:
+            with suppress(OSError):
+                filler.write(bytes(64 << 20))
+            with suppress(subprocess.TimeoutExpired):
+                driver.wait(0.05)
+    printed = (tmp_path / "printed").read_text()
+    assert driver.returncode == 1 and "Traceback" not in printed, printed
+    last = printed.splitlines()[-1]
+    assert last.startswith(f"error: {run}/") and "no space left" in last.lower(), printed
+
+    (small_disk / "filler").unlink()
+    assert "Decoded 0 videos" in raygest_process(*job)
+    torch.set_num_threads(int(finished_fold(f"{run}/folds/A-0")["hardware"].split()[0]))
+    undisturbed = finish(fold_job(manifest, tmp_path / "undisturbed", TINY.updated({"epochs": 100})))
+    assert (run / "folds/A-0/model/weights.safetensors").read_bytes() == weights_of(undisturbed)
+    _, parent, (child,) = mlflow_runs(small_disk, run)
+    assert parent.info.status == child.info.status == "FINISHED"
 
 
 def test_a_job_waits_for_gpus_that_an_autoscaler_can_start(manifest, tmp_path):

@@ -1,5 +1,9 @@
 import json
+import os
+import shutil
 import subprocess
+import sys
+import zipfile
 from importlib.resources import files
 
 import jsonschema
@@ -36,11 +40,12 @@ def test_the_pods_fit_kubernetes_schema_and_need_a_token():
         kubernetes_validate.validate({"apiVersion": "v1", "kind": "Pod", **group["template"]}, "1.33", strict=True)
     assert cluster["spec"]["authOptions"] == {"mode": "token"}
     assert job["spec"]["clusterSelector"] == {"ray.io/cluster": cluster["metadata"]["name"]}
-    assert (ROOT / job["spec"]["entrypoint"].removeprefix("/opt/raygest/")).is_file()
 
 
-def test_the_image_copies_only_what_exists():
-    copies = [
-        line.split()[1:-1] for line in (ROOT / "cluster/Dockerfile").read_text().splitlines() if line.startswith("COPY")
-    ]
-    assert copies and all((ROOT / name).exists() for names in copies for name in names)
+def test_what_the_image_copies_is_enough_to_build_raygest(tmp_path):
+    for line in (ROOT / "cluster/Dockerfile").read_text().splitlines():
+        for name in line.split()[1:-1] if line.startswith("COPY") else ():
+            (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, tmp_path / name)
+    subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel"], cwd=tmp_path, check=True)
+    assert "raygest/recipes/fast.toml" in zipfile.ZipFile(next(tmp_path.glob("dist/*.whl"))).namelist()
+    assert os.access(tmp_path / read("rayjob.yaml")["spec"]["entrypoint"].removeprefix("/opt/raygest/"), os.X_OK)

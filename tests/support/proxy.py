@@ -1,6 +1,7 @@
-"""A relay in front of one of the tests' own servers, which can count bytes, answer 503 or go away."""
+"""A relay in front of one of the tests' own servers, which can count bytes, answer 503, break off or go away."""
 
 import itertools
+import math
 import socket
 import threading
 from contextlib import suppress
@@ -17,6 +18,7 @@ class Proxy:
         self._requests = itertools.count(1)
         self.url = "http://{}:{}".format(*self._listener.getsockname())
         self.away, self.refuses_every, self.refused, self.downloaded = False, 0, 0, 0
+        self.breaks_at = math.inf  # Once, when so many bytes have been downloaded.
 
     def __enter__(self):
         threading.Thread(target=self._accept, daemon=True).start()
@@ -46,6 +48,10 @@ class Proxy:
                     source.sendall(BUSY)
                     break
                 self.downloaded += len(chunk) * (not is_request)
+                if not is_request and self.downloaded > self.breaks_at:
+                    self.breaks_at = math.inf
+                    target.sendall(chunk[: len(chunk) // 2])
+                    break
                 target.sendall(chunk)
         for end in (source, target):
             with suppress(OSError):

@@ -1,5 +1,6 @@
 """Real servers on loopback, each ended by its own process id."""
 
+import json
 import os
 import shutil
 import signal
@@ -17,6 +18,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 BIN = Path(sys.executable).parent
+RIGHTS = {"tester": ["Admin"], "reader": ["Read", "List"]}  # By access key.
 
 
 def require(condition, reason):
@@ -79,7 +81,13 @@ def s3_server(folder, host="127.0.0.1"):
         command = ["weed", "server", "-s3", f"-dir={folder}", f"-ip={host}", f"-ip.bind={host}", f"-s3.port={port}"]
         command += [f"-{name}={number}" for name, number in zip(names, others, strict=True)]
         command += ["-s3.port.iceberg=0", "-master.peers=none", "-master.telemetry=false"]
-        command += ["-master.volumeSizeLimitMB=256", "-volume.max=0"]
+        command += ["-master.volumeSizeLimitMB=256", "-volume.max=0", f"-s3.config={folder}/users.json"]
+        secret = variables["AWS_SECRET_ACCESS_KEY"]
+        users = [
+            {"name": name, "credentials": [{"accessKey": name, "secretKey": secret}], "actions": actions}
+            for name, actions in RIGHTS.items()
+        ]
+        (folder / "users.json").write_text(json.dumps({"identities": users}))
     else:
         command = [BIN / "moto_server", "--host", host, "--port", str(port)]
     with running(command, folder / "log", env=os.environ | variables, cwd=folder):

@@ -77,7 +77,8 @@ def test_two_workers_train_with_data_and_outputs_on_s3(head, bucket, manifest):
     for path in Path(manifest).parent.iterdir():
         storage.copy(str(path), f"{bucket}/data/{path.name}")
     job = ["--", "jobs/louo.py", f"{bucket}/data", *TINY_OPTIONS, "--folds=B", "--repeats=2", f"--out={bucket}/run"]
-    assert "each with 2 workers" in head.submit(*job, "--workers", "2")
+    variables = json.dumps({"env_vars": {"RAYGEST_CACHE_GIB": "1"}})  # One that raygest passes on itself.
+    assert "each with 2 workers" in head.submit("--runtime-env-json", variables, *job, "--workers", "2")
     results = json.loads(storage.read_text(f"{bucket}/run/results.json"))
     first, second = (Model.read(f"{bucket}/run/{fold['model']}").network for fold in results["folds"])
     assert not torch.equal(first.conv1.weight, second.conv1.weight)
@@ -93,6 +94,7 @@ def test_a_cluster_too_small_for_one_fold_says_what_it_needs(head, manifest):
 
 def test_ctrl_c_leaves_no_process_and_the_same_command_resumes(manifest, tmp_path, home, monkeypatch):
     monkeypatch.setenv("RAYGEST_CHECKPOINT_SECONDS", "0.5")
+    monkeypatch.setenv("TMPDIR", str(tmp_path))  # As on macOS, too long a path for Ray's sockets.
     run = tmp_path / "my run"
     job = ["louo", manifest, *TINY_OPTIONS, "--set=epochs=60", "--folds=A", "--out", run]
     with running(command(*job), tmp_path / "printed") as process:

@@ -88,3 +88,15 @@ def test_an_outer_folds_labels_do_not_reach_its_search(head, manifest, tmp_path)
 
     recipe = tmp_path / "honest/winners/all-users.toml"
     assert "selection score" in raygest_process("louo", manifest, "--recipe", recipe, "--folds=B", env=head.variables)
+
+
+@pytest.mark.slow
+def test_a_plain_grid_tries_every_choice_to_the_end_and_is_a_selection_score(head, manifest, tmp_path):
+    (tmp_path / "space.toml").write_text("learning_rate = [3e-3, 1e-9]")
+    options = ["--space", tmp_path / "space.toml", "--grid", "--plain", "--inner-folds=2", "--folds=A", *TINY_OPTIONS]
+    printed = raygest_process("tune", manifest, *options, "--out", run := tmp_path / "run", env=head.variables)
+    assert "1 search of 2 candidates, 4 trainings at most" in printed and results_of(run)["selection_score"]
+    candidates = json.loads((run / "search/all-users.json").read_text())["candidates"]
+    assert [(c["settings"]["learning_rate"], len(c["scores"])) for c in candidates] == [(3e-3, 2), (1e-9, 2)]
+    best = max(candidates, key=lambda candidate: candidate["scores"][-1])
+    assert [load_recipe(str(path)).learning_rate for path in run.glob("winners/*")] == [*best["settings"].values()]
