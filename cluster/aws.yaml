@@ -30,9 +30,13 @@ available_node_types:
       SecurityGroupIds: [YOUR_SECURITY_GROUP]
       BlockDeviceMappings: [{ DeviceName: /dev/sda1, Ebs: { VolumeSize: 200, Encrypted: true } }]
 
-file_mounts: { "~/raygest": "." }
-rsync_exclude: ["**/.git", "**/.git/**"]
-rsync_filter: [.gitignore]
+file_mounts: # Not the whole folder, which may hold data and keys.
+  ~/raygest/pyproject.toml: pyproject.toml
+  ~/raygest/README.md: README.md
+  ~/raygest/LICENSE: LICENSE
+  ~/raygest/raygest: raygest
+  ~/raygest/jobs: jobs
+rsync_exclude: ["**/__pycache__"]
 setup_commands:
   - sudo apt-get update && sudo apt-get install --yes python3-venv python3-dev g++
   - python3 -m venv ~/venv && ~/venv/bin/pip install ~/raygest

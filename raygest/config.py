@@ -93,7 +93,7 @@ class Recipe(BaseModel):
     temporal_effort: float = Field(default=1, gt=0, le=100)
     """Scales the training length of every temporal model that the modes need."""
     chosen_on: tuple[str, ...] = ()
-    """Written by a search: the start of the SHA-256 of each video that it saw. Scores on those are marked."""
+    """Written by a search: short hashes of each video and trial that it saw. Scores on those are marked."""
 
     @model_validator(mode="after")
     def _check_combinations(self) -> Self:

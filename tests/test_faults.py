@@ -25,6 +25,7 @@ from raygest.data.folds import make_folds
 from raygest.engine.job import FoldJob
 from raygest.engine.step import Step
 from raygest.errors import InputError, RaygestError, RecipeError
+from raygest.models.sliding import SlidingResNet3D
 from raygest.storage import lock, s3
 from raygest.tracking import recorder as recording
 from raygest.tracking.recorder import Recorder
@@ -99,6 +100,9 @@ def test_pixels_cross_the_network_once(manifest, tmp_path, bucket, s3_proxy, und
     stored, s3_proxy.downloaded = sum(storage.list_files(bucket).values()), 0
     assert weights_of(finish(job)) == undisturbed
     assert stored <= s3_proxy.downloaded < 1.1 * stored
+    store._reader.cache_clear()  # As happens all the time when there are more videos than open files.
+    s3_proxy.downloaded = 0
+    assert len(list(job.train[0].clip.read([0, 20]))) == 2 and s3_proxy.downloaded == 0
 
 
 def test_data_larger_than_the_cache_still_trains(manifest, tmp_path, bucket, undisturbed, monkeypatch):
@@ -224,11 +228,14 @@ def test_a_read_only_bucket_is_named_and_nothing_is_said_to_be_cleared(manifest,
         Mock(side_effect=RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`")),
     ],
 )
-def test_too_little_memory_gets_one_line(manifest, tmp_path, monkeypatch, run_out):
+def test_too_little_memory_gets_one_line(manifest, trained, tmp_path, monkeypatch, run_out):
     """A GPU's errors are raised by hand, so that this runs anywhere."""
     monkeypatch.setattr(Step, "__call__", lambda *_: run_out())
     with pytest.raises(RecipeError, match=r"^.*too little memory for batch_size=6 at size=16; lower.*$"):
         finish(fold_job(manifest, tmp_path / "fold"))
+    monkeypatch.setattr(SlidingResNet3D, "forward", lambda *_: run_out())
+    (line,) = raygest("predict", f"{trained.folder}/model", Path(manifest).with_name("A1.mp4"), status=1).splitlines()
+    assert "too little memory for predicting at size=24" in line
 
 
 def test_an_output_that_cannot_be_written_is_named():

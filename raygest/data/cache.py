@@ -20,7 +20,7 @@ def cache_folder() -> Path:
     return storage.local_home() / "cache"
 
 
-def cached_copy(location: str, size: int, stamp: int, is_sound: Callable[[str], bool]) -> str | None:
+def cached_copy(location: str, size: Callable[[], int], stamp: int, is_sound: Callable[[str], bool]) -> str | None:
     """A local copy that has been verified since `stamp`, or None if there is no room for one."""
     path = cache_folder() / location.rpartition("/")[2]
     verified = path.with_suffix(".verified")
@@ -29,7 +29,7 @@ def cached_copy(location: str, size: int, stamp: int, is_sound: Callable[[str], 
         with FileLock(path.with_suffix(".lock")):
             if not (path.exists() and verified.exists() and int(verified.read_text() or 0) >= stamp):
                 if not (path.exists() and is_sound(str(path))):
-                    if not _reserve(path, size):
+                    if not _reserve(path, size()):
                         return None
                     storage.copy(location, str(path))
                 verified.write_text(str(stamp))

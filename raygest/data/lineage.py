@@ -6,12 +6,14 @@ from dataclasses import dataclass
 
 from raygest.data.dataset import Recording
 
+MARK_DIGITS = 12
+
 
 @dataclass(frozen=True)
 class Lineage:
     videos: frozenset[str] = frozenset()  # SHA-256 of the bytes.
     trials: frozenset[str] = frozenset()  # Of the name and the segments, which another camera or encoding shares.
-    chosen_on: frozenset[str] = frozenset()  # The start of the hash of each video that a search saw.
+    chosen_on: frozenset[str] = frozenset()  # The marks of each recording that a search saw.
 
     def with_training(self, recordings: Iterable[Recording], chosen_on: Iterable[str]) -> "Lineage":
         recordings = list(recordings)
@@ -25,7 +27,12 @@ class Lineage:
         return recording.sha256 in self.videos or _trial(recording) in self.trials
 
     def was_chosen_on(self, recording: Recording) -> bool:
-        return recording.sha256.startswith(tuple(self.chosen_on))
+        return not self.chosen_on.isdisjoint(marks_of(recording))
+
+
+def marks_of(recording: Recording) -> set[str]:
+    """Both of its hashes, short enough for a recipe file."""
+    return {recording.sha256[:MARK_DIGITS], _trial(recording)[:MARK_DIGITS]}
 
 
 def _trial(recording: Recording) -> str:

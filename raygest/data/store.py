@@ -124,6 +124,5 @@ def _reader(location: str, stamp: int) -> Any:
     """Maps a local file or the node's copy. What the cache has no room for is read from S3 in ranges."""
     if not storage.is_s3(location):
         return pa.ipc.open_file(pa.memory_map(location))
-    remote = _open(location)
-    copy = cached_copy(location, remote.size(), stamp, lambda path: _verified(path) is not None)
-    return pa.ipc.open_file(pa.memory_map(copy) if copy else remote)
+    copy = cached_copy(location, lambda: _open(location).size(), stamp, lambda path: _verified(path) is not None)
+    return pa.ipc.open_file(pa.memory_map(copy) if copy else _open(location))

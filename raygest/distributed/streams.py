@@ -3,6 +3,7 @@
 import logging
 import pickle
 import time
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache, partial
 from typing import Any, TypeVar
@@ -14,41 +15,59 @@ import ray.data
 from ray.data._internal.execution.execution_callback import ExecutionCallback
 
 from raygest.data.blocks import BLOCK_BYTES, Block, Blocks
+from raygest.data.dataset import Recording
 from raygest.distributed.nodes import this_node
 from raygest.distributed.placement import Placement
-from raygest.errors import RaygestError
+from raygest.errors import InputError, RaygestError, one_line
 
 SCHEDULER_ROUND_SECONDS = 0.05
+RETRIES = 2  # For a video whose process dies. Ray Data would try for ever.
 
-T = TypeVar("T")
 R = TypeVar("R")
 
 
-def map_unordered(
-    function: Callable[[T], R], items: Sequence[T], *, tasks: int | None = None, actors: Placement | None = None
-) -> Iterator[tuple[T, R | RaygestError]]:
-    """Each item with its result, or with the error that it caused, as soon as it is ready.
+def map_videos(
+    function: Callable[[Recording], R],
+    recordings: Sequence[Recording],
+    *,
+    tasks: int | None = None,
+    actors: Placement | None = None,
+) -> Iterator[tuple[Recording, R | RaygestError]]:
+    """Each recording with its result, or with the error that it caused, as soon as it is ready.
 
     By default every free CPU takes part. So many `tasks` need no free CPU. `actors` keep the function, and
-    whatever it loads, from one item to the next.
+    whatever it loads, from one recording to the next.
     """
-    if not items:
+    if not recordings:
         return
     data_context().execution_options.preserve_order = False
-    numbers, work = _numbers(len(items)), ray.put((function, items))
+    numbers, work = _numbers(len(recordings)), ray.put((function, recordings))
+    numbers.context.max_errored_blocks = -1
     if actors:
-        pool = ray.data.ActorPoolStrategy(size=actors.trials, max_tasks_in_flight_per_actor=1)
         results = numbers.map_batches(
-            _Actor, batch_size=1, fn_constructor_args=[work], compute=pool, num_cpus=actors.cpus, num_gpus=actors.gpus
+            _Actor,
+            batch_size=1,
+            fn_constructor_args=[work],
+            compute=ray.data.ActorPoolStrategy(size=actors.trials, max_tasks_in_flight_per_actor=1),
+            num_cpus=actors.cpus,
+            num_gpus=actors.gpus,
+            max_task_retries=RETRIES,
         )
     else:
-        compute = ray.data.TaskPoolStrategy(size=tasks)
         results = numbers.map_batches(
-            partial(_apply, work), batch_size=None, compute=compute, num_cpus=0 if tasks else 1
+            partial(_apply, work),
+            batch_size=None,
+            compute=ray.data.TaskPoolStrategy(size=tasks),
+            num_cpus=0 if tasks else 1,
+            max_retries=RETRIES,
         )
+    unanswered = dict(enumerate(recordings))
     for batch in results.iter_batches(batch_size=None, prefetch_batches=0):
         for number, result in zip(batch["number"], batch["result"], strict=True):
-            yield items[number], pickle.loads(result)
+            yield unanswered.pop(number), pickle.loads(result)
+    for recording in unanswered.values():
+        cause = f"the process that read it died {RETRIES + 1} times, from a decoder's fault or for lack of memory"
+        yield recording, InputError(f"{recording.video}: {cause}")
 
 
 def feed(blocks: Blocks, tasks: int) -> Iterator[Block]:
@@ -115,12 +134,15 @@ class _Actor:
 
 
 def _apply(work: ray.ObjectRef, batch: Block) -> Iterator[Block]:
-    function, items = _fetched(work)
+    function, recordings = _fetched(work)
     for number in batch["number"].tolist():
         try:
-            result = function(items[number])
+            result = function(recordings[number])
         except RaygestError as error:
             result = error
+        except Exception as error:  # Ray Data would take it for a process that died.
+            traceback.print_exc()
+            result = RaygestError(f"{recordings[number].video}: failed with {one_line(error)}")
         yield {"number": np.array([number]), "result": np.array([pickle.dumps(result)], dtype=object)}
 
 

@@ -2,7 +2,6 @@
 
 import gc
 import itertools
-import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -28,13 +27,10 @@ from raygest.engine.temporal import fit_temporal
 from raygest.engine.tensorfile import read_tensors, write_tensors
 from raygest.engine.train import Curve, Worker, train
 from raygest.engine.walker import hidden_features
-from raygest.errors import RecipeError
 from raygest.models.weights import Weights, backbone_of, new_network
 
 FORMAT = 1
 REPORT_SECONDS = 0.5
-# As torch's allocators, CUDA, cuBLAS and cuDNN say it. Only the first has an exception of its own.
-OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|ALLOC(ATION)?_FAILED")
 
 
 @dataclass
@@ -51,18 +47,6 @@ def run_fold(job: FoldJob, worker: Worker, notify: Callable[[Status], None] = la
     """Leaves `model/`, the predictions and, last of all, `fold.json` in the job's folder."""
     if any(worker.team.gather(finished_fold(job.folder) is not None)):
         return
-    try:
-        _run(job, worker, notify)
-    except RuntimeError as error:
-        if not OUT_OF_MEMORY.search(str(error)):
-            raise
-        raise RecipeError(
-            f"{worker.hardware}: too little memory for batch_size={job.recipe.batch_size} at "
-            f"size={job.recipe.size}; lower one of them, or split the batch over more GPUs with --workers"
-        ) from None
-
-
-def _run(job: FoldJob, worker: Worker, notify: Callable[[Status], None]) -> None:
     started, status, reported_at = time.time(), Status(job.folder), 0.0
 
     def report(stage: str, share: float) -> None:
@@ -80,7 +64,8 @@ def _run(job: FoldJob, worker: Worker, notify: Callable[[Status], None]) -> None
     outputs = predict_clips(predictor, job.predicted_clips, job.recipe, worker, partial(report, "prediction"))
     if not worker.team.leads:
         return
-    labeller = _fit_labeller(job, outputs[len(job.test) :], worker, status, report)
+    with worker.hardware.needing_memory_for("the temporal models of the recipe's modes"):
+        labeller = _fit_labeller(job, outputs[len(job.test) :], worker, status, report)
     model = Model(job.recipe, job.gestures, network, labeller, job.lineage)
     model.save(storage.join(job.folder, "model"))
     if job.test:
@@ -124,7 +109,11 @@ def _fit_frame_model(job: FoldJob, worker: Worker, status: Status, notify: Calla
         name = "loss" if stage.network == job.recipe.network else f"loss_{stage.network}"
         torch.manual_seed(job.seed)
         network = new_network(stage, len(job.gestures), backbone)
-        with Checkpoints(storage.join(job.folder, "checkpoints", stage.network)) as checkpoints:
+        need = f"batch_size={stage.batch_size} at size={stage.size}; lower one, or split the batch with --workers"
+        with (
+            Checkpoints(storage.join(job.folder, "checkpoints", stage.network)) as checkpoints,
+            worker.hardware.needing_memory_for(need),
+        ):
             for progress in train(network, job.train, stage, job.seed, checkpoints, worker):
                 status.shares[stage.network], status.curves[name], status.snippets_per_second = progress
                 notify(status)

@@ -2,12 +2,13 @@
 
 import gc
 import importlib.util
+import re
 import shutil
 import sysconfig
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -16,8 +17,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from raygest.errors import RecipeError
+
 WARM_UP_CALLS = 3
 WORTH_COMPILING_PIXELS = 200_000 * 224**2
+# As torch's allocators, CUDA, cuBLAS and cuDNN say it. Only the first has an exception of its own.
+OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|ALLOC(ATION)?_FAILED")
 
 Tensors = dict[str, Tensor]
 
@@ -58,6 +63,15 @@ class Hardware:
     def for_predicting(self, pixels: float = 0) -> "Hardware":
         """Compiling takes about half a minute, which only a great many frames repay."""
         return replace(self, compiled=self.compiled and pixels >= WORTH_COMPILING_PIXELS)
+
+    @contextmanager
+    def needing_memory_for(self, need: str) -> Iterator[None]:
+        try:
+            yield
+        except RuntimeError as error:
+            if not OUT_OF_MEMORY.search(str(error)):
+                raise
+            raise RecipeError(f"{self}: too little memory for {need}") from None
 
     def autocast(self) -> AbstractContextManager[Any]:
         # Casts are not cached, since a cache would outlive the capture of a graph.

@@ -48,10 +48,13 @@ class Model:
             frames = decode(path, os.fspath(video), self.recipe.decoder)
             return self.segments(self.read_video(frames, [mode]), mode)
 
-    def stream(self, fps: float | None = None) -> Stream:
-        """For frames that arrive one at a time, at `fps`: by default the rate at which the model predicts."""
+    def stream(self, fps: float | None = None, pixel_aspect: float | None = None) -> Stream:
+        """For frames that arrive one at a time, at `fps`: by default the rate at which the model predicts.
+
+        `pixel_aspect` is a pixel's width over its height, where that is not 1. A frame does not carry it.
+        """
         predictor = Predictor(self.network, self.recipe, self.hardware, batch=1)
-        return Stream(predictor, self.recipe, self.gestures, fps or self.recipe.fps)
+        return Stream(predictor, self.recipe, self.gestures, float(fps or self.recipe.fps), float(pixel_aspect or 1))
 
     @property
     def modes(self) -> list[str]:

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -27,7 +28,9 @@ class Predictor:
         # A CPU is fastest while a batch's activations stay near the size of its cache.
         pixels = (64 * 224**2 if hardware.is_gpu else 8 * 112**2) * SNIPPET_FRAMES // len(recipe.offsets)
         self._batch = batch or max(1, min(128, pixels // recipe.size**2))
-        self._network = sliding(network, recipe, hardware.folded_stem).to(hardware.device, hardware.dtype)
+        self._memory = partial(hardware.needing_memory_for, f"predicting at size={recipe.size}; is it in other use?")
+        with self._memory():
+            self._network = sliding(network, recipe, hardware.folded_stem).to(hardware.device, hardware.dtype)
         forward = hardware.compile(self._forward_of)
         self._forward: Callable[..., tuple[Tensor, Tensor]] = Graphed(forward) if hardware.graphed else forward
 
@@ -47,12 +50,13 @@ class Predictor:
 
         A network that looks ahead answers for the frames that lie `recipe.frames_ahead` before these.
         """
-        count, pixels = len(pixels), pixels.to(self._hardware.device)
-        if restart:
-            self._network.restart(normalise(pixels[0]).to(self._hardware.dtype))
-        if count < self._batch and (self._hardware.compiled or self._hardware.graphed):
-            pixels = torch.cat([pixels, pixels[-1:].expand(self._batch - count, -1, -1, -1)])
-        return Outputs(*(tensor[:count].cpu().numpy() for tensor in self._forward(pixels=pixels)))
+        with self._memory():
+            count, pixels = len(pixels), pixels.to(self._hardware.device)
+            if restart:
+                self._network.restart(normalise(pixels[0]).to(self._hardware.dtype))
+            if count < self._batch and (self._hardware.compiled or self._hardware.graphed):
+                pixels = torch.cat([pixels, pixels[-1:].expand(self._batch - count, -1, -1, -1)])
+            return Outputs(*(tensor[:count].cpu().numpy() for tensor in self._forward(pixels=pixels)))
 
     def _forward_of(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         logits, features = self._network(normalise(pixels).to(self._hardware.dtype))

@@ -33,8 +33,9 @@ class Update(NamedTuple):
 class Stream:
     """Takes the frames of one video, which come at `fps` unless each is given its time."""
 
-    def __init__(self, predictor: Predictor, recipe: Recipe, gestures: list[str], fps: float) -> None:
-        self._predictor, self._recipe, self._gestures, self._fps = predictor, recipe, gestures, fps
+    def __init__(self, predictor: Predictor, recipe: Recipe, gestures: list[str], fps: float, aspect: float) -> None:
+        self._predictor, self._recipe, self._gestures = predictor, recipe, gestures
+        self._fps, self._aspect = fps, aspect
         self._sampler = Sampler(recipe.fps, recipe.stored_side)
         self._reach = decoders.window_reach(len(recipe.labelled_offsets), recipe.snippet_stride)
         self._frames, self._seconds, self._origin = 0, -np.inf, 0.0
@@ -60,7 +61,7 @@ class Stream:
             raise InputError(f"frames must come in order, but {seconds} s follows {self._seconds} s")
         self._origin = self._origin if self._frames else seconds
         owned = picture.copy() if isinstance(picture, np.ndarray) else picture  # Cameras reuse their buffer.
-        samples = self._sampler.push(Frame(self._frames, seconds - self._origin, owned))
+        samples = self._sampler.push(Frame(self._frames, seconds - self._origin, owned, self._aspect))
         self._frames, self._seconds = self._frames + 1, seconds
         return self.take(samples)
 

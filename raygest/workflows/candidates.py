@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -10,17 +11,20 @@ from typing import Any
 from raygest import storage
 from raygest.config import Recipe
 from raygest.data.folds import Fold, make_folds
+from raygest.data.lineage import Lineage
 from raygest.data.store import Clip, settings_of
 from raygest.distributed.placement import Placement
 from raygest.distributed.search import as_trainable, ensure_ray
 from raygest.distributed.workers import fit_fold
 from raygest.engine.fold import finished_fold
+from raygest.engine.job import Start
+from raygest.engine.tensorfile import read_tensors
 from raygest.errors import InputError, RecipeError
 from raygest.metrics.tables import Entry, means_by
 from raygest.tracking.runs import flatten
 from raygest.workflows.display import Display
 from raygest.workflows.folds import Trial, placement_for
-from raygest.workflows.inputs import fill_store, prepare, read_inputs
+from raygest.workflows.inputs import fill_store, prepare, read_inputs, require_runnable
 
 DECODING_TASKS = 2
 
@@ -30,17 +34,20 @@ class Judge:
     """Everything but the candidate."""
 
     recipe: Recipe
+    starts: Mapping[str, Start | None]  # By `init`. The driver fetches them, as a trial's node may be unable to.
     clips: Mapping[str, Clip]  # As the recipe stores them.
     placement: Placement
     folder: str
 
     def scores(self, folds: Sequence[Fold], settings: Mapping[str, Any]) -> Iterator[dict[str, float]]:
         """The mean scores so far, after each fold. What an earlier attempt finished is only read."""
-        try:
+        with _losing():
             recipe = self.recipe.updated(settings, "the candidate")
-            start, clips = prepare(recipe, folds, self.placement.workers), self.clips
-        except InputError as error:
-            raise RecipeError(str(error)) from None
+        workers, clips = self.placement.workers, self.clips
+        start = self.starts[recipe.init] if recipe.init in self.starts else prepare(recipe, folds, workers)
+        backbone, lineage = (read_tensors(start.weights), start.lineage) if start else (None, Lineage())
+        with _losing():
+            require_runnable(recipe, folds, workers, backbone, lineage)
         if settings_of(recipe) != settings_of(self.recipe):
             clips = fill_store(
                 (r for fold in folds for r in (*fold.train, *fold.test)), recipe, Display(), DECODING_TASKS
@@ -73,6 +80,15 @@ class Judge:
                 storage.remove(storage.join(trial.folder, large))
 
 
+@contextmanager
+def _losing() -> Iterator[None]:
+    """For checks of the candidate itself. A file or a server that fails must not decide a search."""
+    try:
+        yield
+    except InputError as error:
+        raise RecipeError(str(error)) from None
+
+
 def trainable(data: str, recipe: str = "fast", *, split: str | int = 3, workers: int = 1, at_once: int = 4) -> Any:
     """A Ray Tune trainable, whose config holds recipe keys.
 
@@ -81,7 +97,8 @@ def trainable(data: str, recipe: str = "fast", *, split: str | int = 3, workers:
     """
     inputs = read_inputs(data, recipe, (), Display())
     folds, folder = make_folds(inputs.dataset, str(split)), storage.join(storage.home(), "candidates")
+    starts, recordings = {inputs.recipe.init: prepare(inputs.recipe, folds, workers)}, inputs.dataset.annotated
     ensure_ray()
-    placement = placement_for([inputs.recipe] * at_once, workers, folder, Display())
-    judge = Judge(inputs.recipe, fill_store(inputs.dataset.annotated, inputs.recipe, Display()), placement, folder)
+    placement = placement_for([inputs.recipe] * at_once, recordings, workers, folder, Display())
+    judge = Judge(inputs.recipe, starts, fill_store(recordings, inputs.recipe, Display()), placement, folder)
     return as_trainable(partial(judge.scores, folds))

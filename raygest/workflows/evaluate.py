@@ -15,7 +15,7 @@ from raygest import storage
 from raygest.data.dataset import Dataset, Recording, case_clashes, label_places, read_dataset
 from raygest.data.video import decode
 from raygest.distributed.cluster import connected
-from raygest.distributed.streams import map_unordered
+from raygest.distributed.streams import map_videos
 from raygest.engine.model import CARD, WEIGHTS, Model
 from raygest.errors import InputError, RaygestError
 from raygest.metrics.scores import headline_mode
@@ -98,11 +98,10 @@ def _predict_missing(run: RunFolder, model: Model, dataset: Dataset, display: Di
     if missing:
         display.stage("Starting Ray")
         with connected():
-            actors = placement_for(
-                [model.recipe.model_copy(update={"batch_size": 4})] * len(missing), 1, run.location, display
-            )
+            like = model.recipe.model_copy(update={"batch_size": 4})  # Predicting takes about as much memory.
+            actors = placement_for([like] * len(missing), missing, 1, run.location, display)
             display.stage("Predicting", sum(recording.frames for recording in missing))
-            for recording, outcome in map_unordered(VideoWorker(run, actors.cpus), missing, actors=actors):
+            for recording, outcome in map_videos(VideoWorker(run, actors.cpus), missing, actors=actors):
                 display.progress(recording.frames, recording.name)
                 if isinstance(outcome, InputError):
                     failed.add(recording.name)

@@ -1,6 +1,7 @@
 """The trials of a run: training those that are missing, and recording those that are finished."""
 
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -9,6 +10,7 @@ import pyarrow as pa
 
 from raygest import storage
 from raygest.config import Recipe
+from raygest.data.dataset import Recording
 from raygest.data.folds import Fold
 from raygest.data.lineage import Lineage
 from raygest.data.store import Clip, settings_of
@@ -25,6 +27,8 @@ from raygest.workflows.display import Display
 from raygest.workflows.inputs import fill_store
 from raygest.workflows.run_folder import PREDICTIONS
 from raygest.workflows.scoring import with_truth
+
+MOST_FOLDERS_TRIED = 20  # Of those that hold videos, for whether every node sees them.
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,9 +111,8 @@ def train_missing(trials: Sequence[Trial], workers: int, recorder: Recorder, dis
     display.stage("Starting Ray")
     with connected():
         # All folds count, finished or not: with the same threads, a resumed fold ends exactly as it would have.
-        placement = placement_for(
-            [trial.recipe for trial in trials if trial.fold.test], workers, trials[0].root, display
-        )
+        recipes, fold = [trial.recipe for trial in trials if trial.fold.test], trials[0].fold
+        placement = placement_for(recipes, (*fold.train, *fold.test), workers, trials[0].root, display)
         jobs = []
         for settings in sorted({settings_of(trial.recipe) for trial in missing.values()}):
             alike = [trial for trial in missing.values() if settings_of(trial.recipe) == settings]
@@ -123,7 +126,10 @@ def train_missing(trials: Sequence[Trial], workers: int, recorder: Recorder, dis
         run_folds(jobs, placement, storage.join(trials[0].root, "ray"), watch)
 
 
-def placement_for(recipes: Sequence[Recipe], workers: int, root: str, display: Display) -> Placement:
+def placement_for(
+    recipes: Sequence[Recipe], recordings: Iterable[Recording], workers: int, root: str, display: Display
+) -> Placement:
     """For a trial of each recipe, with room for the largest."""
-    nodes = survey([root, storage.home()], display.say)
+    by_folder = {os.path.dirname(recording.video): recording.video for recording in recordings}
+    nodes = survey([root, storage.home()], list(by_folder.values())[:MOST_FOLDERS_TRIED], display.say)
     return place(nodes, len(recipes), workers, max(recipes, key=lambda recipe: step_bytes(recipe, workers)))

@@ -14,11 +14,11 @@ from raygest.data.dataset import Dataset, Recording, read_dataset
 from raygest.data.folds import Fold
 from raygest.data.lineage import Lineage
 from raygest.data.store import Clip, ensure_clip, frame_store
-from raygest.distributed.streams import map_unordered
+from raygest.distributed.streams import map_videos
 from raygest.engine.job import Start
 from raygest.engine.tensorfile import checksum, write_tensors
 from raygest.errors import InputError, RaygestError, require_extra
-from raygest.models.weights import backbone_of, new_network, read_backbone
+from raygest.models.weights import Weights, backbone_of, new_network, read_backbone
 from raygest.workflows.display import Display
 from raygest.workflows.models import is_model, load
 
@@ -63,24 +63,33 @@ def _generated_folder() -> str:
 
 def prepare(recipe: Recipe, folds: Sequence[Fold], workers: int) -> Start | None:
     """Checks that the recipe can run on the folds, and puts its initial weights where every node can read them."""
+    backbone, lineage = None, Lineage()
+    if recipe.init not in ("random", "imagenet") and is_model(recipe.init):
+        model = load(recipe.init)
+        backbone, lineage = backbone_of(model.network.state_dict()), model.lineage
+    elif recipe.init != "random":
+        backbone = read_backbone(recipe.init)
+    require_runnable(recipe, folds, workers, backbone, lineage)
+    if backbone is None:
+        return None
+    location = storage.join(storage.home(), "weights", f"{checksum(backbone)}.safetensors")
+    write_tensors(location, backbone)
+    return Start(location, lineage)
+
+
+def require_runnable(
+    recipe: Recipe, folds: Sequence[Fold], workers: int, backbone: Weights | None, lineage: Lineage
+) -> None:
+    """Reads no file, so whatever it finds is the recipe's fault."""
     if recipe.batch_size < 2 * workers:
         raise InputError(f"--workers {workers} needs a batch_size of {2 * workers} or more, not {recipe.batch_size}")
     if "tcn_rl" in recipe.modes:
         require_extra("rl", "sb3_contrib", "the mode tcn_rl")
-    if recipe.init == "random":
-        return None
-    if recipe.init != "imagenet" and is_model(recipe.init):
-        model = load(recipe.init)
-        backbone, lineage = backbone_of(model.network.state_dict()), model.lineage
-    else:
-        backbone, lineage = read_backbone(recipe.init), Lineage()
     for fold in folds:
         if seen := [recording.name for recording in fold.test if lineage.trained_on(recording)]:
             raise InputError(f"init={recipe.init}: the model trained on {seen[0]}, which fold {fold.name} holds out")
-    new_network(recipe.stages()[0], 1, backbone)
-    location = storage.join(storage.home(), "weights", f"{checksum(backbone)}.safetensors")
-    write_tensors(location, backbone)
-    return Start(location, lineage)
+    if backbone is not None:
+        new_network(recipe.stages()[0], 1, backbone)
 
 
 def fill_store(
@@ -91,7 +100,7 @@ def fill_store(
     display.stage("Filling the frame store", sum(recording.frames for recording in longest_first))
     storage.remove_partial(frame_store(), ABANDONED_SECONDS)
     clips, decoded = {}, 0
-    for recording, outcome in map_unordered(partial(ensure_clip, frame_store(), recipe), longest_first, tasks=tasks):
+    for recording, outcome in map_videos(partial(ensure_clip, frame_store(), recipe), longest_first, tasks=tasks):
         if isinstance(outcome, RaygestError):
             raise outcome
         clips[recording.sha256], is_new = outcome

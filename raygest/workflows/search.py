@@ -12,8 +12,10 @@ from typing import Any
 from raygest import storage
 from raygest.config import Recipe, load_recipe
 from raygest.data.folds import Fold, grouped_folds
+from raygest.data.lineage import marks_of
 from raygest.distributed.cluster import connected
 from raygest.distributed.search import Candidate, Searches, run_searches
+from raygest.engine.job import Start
 from raygest.errors import InputError, RaygestError
 from raygest.metrics.scores import TITLES, headline_mode
 from raygest.space import Space, read_space
@@ -24,7 +26,6 @@ from raygest.workflows.inputs import fill_store, prepare, read_inputs
 from raygest.workflows.louo import Opened, Study, complete, open_study
 
 FORMAT = 1
-HASH_DIGITS = 12
 
 
 @dataclass(frozen=True)
@@ -71,8 +72,12 @@ def _check(space: Space, search: Search, workers: int, recipe: Recipe, folds: Se
     for fold in () if search.plain else folds:
         if len({recording.user for recording in fold.train}) < 2:
             raise InputError(f"fold {fold.name} trains on one user, which a search cannot split; try --plain")
-    for changed in {other.init: other for other in space.extremes(recipe) if other.init != recipe.init}.values():
-        prepare(changed, folds, workers)
+    _other_starts(space, recipe, folds, workers)
+
+
+def _other_starts(space: Space, recipe: Recipe, folds: Sequence[Fold], workers: int) -> dict[str, Start | None]:
+    others = {other.init: other for other in space.extremes(recipe) if other.init != recipe.init}
+    return {init: prepare(other, folds, workers) for init, other in others.items()}
 
 
 def _choose(
@@ -100,14 +105,14 @@ def _choose(
             if candidate.error:
                 display.say(f"Candidate {title} lost: {candidate.error}")
 
+    workers, recordings = opened.study.workers, opened.everyone.train
+    starts = {recipe.init: opened.start} | _other_starts(space, recipe, opened.folds, workers)
     display.stage("Starting Ray")
     with connected():
         side_by_side = count if search.plain or search.grid else 1
-        largest = _largest(space.extremes(recipe))
-        placement = placement_for([largest] * len(scopes) * side_by_side, opened.study.workers, run.location, display)
-        judge = Judge(
-            recipe, fill_store(opened.everyone.train, recipe, display), placement, run.path("search", "trials")
-        )
+        largest = [_largest(space.extremes(recipe))] * len(scopes) * side_by_side
+        placement = placement_for(largest, recordings, workers, run.location, display)
+        judge = Judge(recipe, starts, fill_store(recordings, recipe, display), placement, run.path("search", "trials"))
         sizes = {name: len(folds) for name, folds in inner.items()}
         display.stage("Searching", count * sum(sizes.values()))
         searches = Searches(space, sizes, count, side_by_side, preset, not search.grid, recipe.seed)
@@ -119,7 +124,7 @@ def _choose(
         if not finished:
             raise RaygestError(f"no candidate for {scope.name} finished; the first: {candidates[0].error}")
         best = max(finished, key=lambda candidate: candidate.scores[-1])
-        seen = sorted({*recipe.chosen_on, *(recording.sha256[:HASH_DIGITS] for recording in scope.train)})
+        seen = sorted(set(recipe.chosen_on).union(*map(marks_of, scope.train)))
         winner = recipe.updated({**best.settings, "chosen_on": seen})
         storage.write_bytes(_winner_file(opened, scope), winner.to_toml().encode())
         display.say(f"Winner for {scope.name}: {', '.join(f'{key}={value}' for key, value in best.settings.items())}")

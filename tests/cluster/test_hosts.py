@@ -1,6 +1,7 @@
 """A head and two workers on separate hosts, which share only S3 and MLflow. The tests run in order."""
 
 import os
+import re
 import shutil
 import time
 from functools import cache
@@ -52,9 +53,12 @@ def louo(*options):
     return "ray", "job", "submit", "--", "jobs/louo.py", DATA, *TINY_OPTIONS, *options
 
 
-def test_a_path_that_only_the_head_sees_is_refused(lab):
+def test_a_path_that_only_the_head_sees_is_refused(lab, manifest):
     done = lab.head.run(*louo("--out", f"{DISK}/run"))
     assert f"{DISK}/run: the node 10.213.0." in done.stdout and "exit code 2" in done.stdout + done.stderr
+    lab.head.run("cp", "-r", Path(manifest).parent, f"{DISK}/data").check_returncode()
+    done = lab.head.run("raygest", "louo", f"{DISK}/data", *TINY_OPTIONS)
+    assert done.returncode == 2 and re.match(rf"error: {DISK}/data/\w+\.mp4: the node 10\.213\.0\.", done.stderr)
 
 
 def test_one_folds_workers_span_two_hosts(lab, manifest, tmp_path):

@@ -1,5 +1,6 @@
 """Jobs that are stopped or killed on a cluster that stays up."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -17,12 +18,19 @@ from tests.support.servers import ROOT, listening, ray_head, require, running, w
 from tests.workflows.test_louo import mlflow_runs
 
 pytestmark = pytest.mark.slow
-AUTOSCALING = """
-import sys, ray
-from ray.core.generated.autoscaler_pb2 import ClusterConfig
-ray.init()
-config = ClusterConfig(node_group_configs=[{"name": "gpu", "resources": {"CPU": 8, "GPU": 1}, "max_count": 2}])
-ray._private.worker.global_worker.gcs_client.report_cluster_config(config.SerializeToString())
+POISONED = """
+import json, os, sys
+from raygest.data.dataset import read_dataset
+from raygest.distributed.cluster import connected
+from raygest.distributed.placement import Placement
+from raygest.distributed.streams import map_videos
+
+def work(recording):
+    return os._exit(1) if recording.user == "B" else 1 / 0 if recording.user == "C" else "done"
+
+with connected():
+    outcomes = {r.name: str(outcome) for r, outcome in map_videos(work, read_dataset(sys.argv[1]).recordings, %s)}
+print(json.dumps(outcomes))
 """
 
 
@@ -88,13 +96,13 @@ def test_a_job_whose_disk_fills_says_so_and_ends_as_an_undisturbed_one(manifest,
     assert parent.info.status == child.info.status == "FINISHED"
 
 
-def test_a_job_waits_for_gpus_that_an_autoscaler_can_start(manifest, tmp_path):
-    """The head is told of GPU nodes as an autoscaler would tell it, but none ever comes."""
-    with ray_head(tmp_path, "--no-monitor") as head:
-        subprocess.run([sys.executable, "-c", AUTOSCALING], env=head.variables, check=True)
-        with running(command("louo", manifest, *TINY_OPTIONS), tmp_path / "printed", env=head.variables) as driver:
-            wait_for(lambda: "Waiting for a GPU" in (tmp_path / "printed").read_text())
-            assert driver.poll() is None and not list(head.home.glob("runs/*/folds"))
+@pytest.mark.parametrize("how", ["tasks=1", "actors=Placement(1, 1, 1)"])
+def test_a_video_that_kills_its_process_is_named_and_the_others_are_done(head, manifest, how):
+    printed = subprocess.check_output([sys.executable, "-c", POISONED % how, manifest], env=head.variables, text=True)
+    outcomes = json.loads(printed.splitlines()[-1])
+    assert "B1.mp4: the process that read it died 3 times" in outcomes.pop("B1")
+    assert "C1.mp4: failed with ZeroDivisionError" in outcomes.pop("C1")
+    assert outcomes == {"A1": "done", "D1": "done"}
 
 
 def test_the_local_services_start_and_stop(tmp_path):

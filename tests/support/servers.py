@@ -114,8 +114,9 @@ class Head:
 
 
 @contextmanager
-def ray_head(folder, *options, **variables):
-    port, dashboard, agent = free_ports(3)
+def ray_head(folder, *options, port=None, **variables):
+    spare, dashboard, agent = free_ports(3)
+    port = port or spare
     ports = f"--port={port}", f"--dashboard-port={dashboard}", f"--dashboard-agent-listen-port={agent}"
     with tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True) as scratch:
         variables = {k: v for k, v in os.environ.items() if not k.startswith("RAY_AUTH")} | variables

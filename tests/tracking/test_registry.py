@@ -12,6 +12,7 @@ import requests
 import raygest as api
 from raygest.data.dataset import read_dataset
 from raygest.data.folds import make_folds
+from raygest.data.lineage import Lineage, marks_of
 from raygest.engine.tensorfile import read_tensors
 from raygest.errors import InputError
 from raygest.tracking import registry
@@ -93,3 +94,10 @@ def test_a_model_starts_a_run_unless_it_trained_on_a_held_out_video(register, tr
     other_camera = replace(folds[1], test=(replace(folds[1].test[0], sha256="other bytes"),))
     with pytest.raises(InputError, match="the model trained on B1"):
         prepare(recipe, [other_camera], 1)
+
+
+def test_a_recipe_stays_chosen_on_a_trial_whatever_its_camera(manifest):
+    seen, unseen, *_ = read_dataset(manifest).recordings
+    lineage = Lineage().with_training((), marks_of(seen))
+    recordings = seen, replace(seen, sha256="other bytes"), replace(seen, name="renamed"), unseen
+    assert list(map(lineage.was_chosen_on, recordings)) == [True, True, True, False]

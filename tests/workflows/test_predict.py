@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 import tracemalloc
+from fractions import Fraction
 from pathlib import Path
 
 import av
@@ -75,6 +76,14 @@ def test_a_stream_gives_the_offline_probabilities(folder, held_out, keys):
     for current in currents:
         at = np.abs(offline.seconds - current.seconds).argmin()
         assert current.probabilities == pytest.approx(offline.outputs.probabilities[at, :, -1], abs=1e-4)
+
+
+def test_a_stream_of_oblong_pixels_gives_the_offline_probabilities(folder, tmp_path):
+    model, path = api.load(folder), write_numbered(tmp_path / "a.mp4", 5, 1365, fps=5, pixel_aspect=Fraction(1, 2))
+    offline = model.read_video(video.decode(path, "a"), ["snippet"]).outputs.probabilities[:, :, -1]
+    streams = model.stream(pixel_aspect=Fraction(1, 2)), model.stream()
+    told, untold = (np.array([s.push(p).current.probabilities for p in pictures_of(path)]) for s in streams)
+    assert told == pytest.approx(offline, abs=1e-4) and untold != pytest.approx(offline, abs=1e-4)
 
 
 def test_a_stream_takes_arrays_with_their_own_times_in_constant_memory(folder, held_out):

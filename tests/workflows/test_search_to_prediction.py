@@ -37,7 +37,7 @@ def test_tune_register_alias_evaluate_and_predict(head, bucket, manifest, tmp_pa
         printed = head.submit(*options, *search, "--register=moves", "--out", run := tmp_path / "search")
         assert "2 searches of 2 candidates, 8 trainings at most" in printed and printed.count("diverged") == 2
         own, final = (load_recipe(str(run / f"winners/{name}.toml")) for name in ("A", "all-users"))
-        assert (own.learning_rate, len(own.chosen_on), len(final.chosen_on)) == (3e-3, 3, 4)
+        assert (own.learning_rate, len(own.chosen_on), len(final.chosen_on)) == (3e-3, 6, 8)
         assert not results_of(run)["selection_score"]
         runs = connect().search_runs([connect().get_experiment_by_name("raygest").experiment_id])
         assert sorted(r.info.status for r in runs) == ["FAILED"] * 2 + ["FINISHED"] * 5
