@@ -27,7 +27,9 @@ start() {
     ln -s "$HOME/.raygest" "$state/home/"
     echo '{}' >"$state/home/ray_bootstrap_config.yaml"
 
+    set -m # A head that fails ends its whole process group, which must not be the caller's.
     HOME="$state/home" nohup ray start --head --block "$@" >"$state/log" 2>&1 </dev/null &
+    set +m
     echo $! >"$state/pid"
     until grep -q 'Ray runtime started' "$state/log"; do
         if ! kill -0 $! 2>/dev/null; then

@@ -22,6 +22,7 @@ from raygest.data import store
 from raygest.data.cache import cache_folder
 from raygest.data.dataset import read_dataset
 from raygest.data.folds import make_folds
+from raygest.distributed.cluster import connected
 from raygest.engine.job import FoldJob
 from raygest.engine.step import Step
 from raygest.errors import InputError, RaygestError, RecipeError
@@ -236,6 +237,12 @@ def test_too_little_memory_gets_one_line(manifest, trained, tmp_path, monkeypatc
     monkeypatch.setattr(SlidingResNet3D, "forward", lambda *_: run_out())
     (line,) = raygest("predict", f"{trained.folder}/model", Path(manifest).with_name("A1.mp4"), status=1).splitlines()
     assert "too little memory for predicting at size=24" in line
+
+
+def test_a_cluster_that_is_not_there_is_not_waited_for(monkeypatch):
+    monkeypatch.setenv("RAY_ADDRESS", address := f"127.0.0.1:{free_ports(1)[0]}")
+    with pytest.raises(InputError, match=f"RAY_ADDRESS={address}: no Ray cluster answers there"), connected():
+        pass
 
 
 def test_an_output_that_cannot_be_written_is_named():

@@ -5,7 +5,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, Self
 
 from rich import box
@@ -139,6 +139,10 @@ class Terminal(Display):
             _redirect(dict.fromkeys(originals, file.fileno()))
         try:
             yield
+        except OSError as error:  # Libraries do not expect a print to fail.
+            if error.errno not in storage.NO_ROOM:
+                raise
+            raise RaygestError(f"{error.filename or f'{log} or a temporary file'}: {error.strerror}") from None
         finally:
             _redirect(originals)
             for descriptor in originals.values():
@@ -146,7 +150,8 @@ class Terminal(Display):
 
 
 def _redirect(targets: Mapping[int, int]) -> None:
-    sys.stdout.flush()
-    sys.stderr.flush()
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError):  # The log's disk may be full.
+            stream.flush()
     for descriptor, target in targets.items():
         os.dup2(target, descriptor)

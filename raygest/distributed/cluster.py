@@ -3,6 +3,7 @@
 import json
 import os
 import site
+import socket
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -46,8 +47,11 @@ def _join(variables: dict[str, str]) -> None:
     submitted = json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}")).get("runtime_env") or {}
     variables = {name: value for name, value in variables.items() if name not in submitted.get("env_vars", ())}
     try:
+        host, _, port = address.rpartition(":")
+        if port.isdecimal():  # Ray would knock for ten minutes or more.
+            socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
         ray.init(runtime_env={"env_vars": variables})
-    except ConnectionError as error:
+    except OSError as error:
         raise InputError(f"RAY_ADDRESS={address}: no Ray cluster answers there ({error})") from None
 
 

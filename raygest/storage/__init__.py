@@ -1,6 +1,7 @@
 """Files by location: a local path or an s3:// URI. A write appears whole or not at all."""
 
 from raygest.storage.files import (
+    NO_ROOM,
     arrow_filesystem,
     copy,
     is_file,
@@ -19,7 +20,7 @@ from raygest.storage.records import read_json, read_table, read_text, write_json
 from raygest.storage.s3 import require_reachable
 
 __all__ = [
-    "absolute", "arrow_filesystem", "copy", "home", "is_file", "is_s3", "join", "list_files", "local_home", "locked",
-    "read_bytes", "read_json", "read_table", "read_text", "reading", "remove", "remove_partial", "require_reachable",
-    "safe_name", "sha256", "write_bytes", "write_json", "write_table", "writing",
+    "NO_ROOM", "absolute", "arrow_filesystem", "copy", "home", "is_file", "is_s3", "join", "list_files", "local_home",
+    "locked", "read_bytes", "read_json", "read_table", "read_text", "reading", "remove", "remove_partial",
+    "require_reachable", "safe_name", "sha256", "write_bytes", "write_json", "write_table", "writing",
 ]  # fmt: skip

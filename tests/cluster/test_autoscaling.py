@@ -20,6 +20,8 @@ from tests.support.commands import raygest_process
 from tests.support.engine import TINY_OPTIONS
 from tests.support.servers import ROOT, free_ports, ray_head
 
+COMMANDS = "initialization", "setup", "head_setup", "worker_setup", "head_start_ray", "worker_start_ray"
+
 
 @contextmanager
 def autoscaling_head(folder, cpus, worker):
@@ -33,7 +35,8 @@ def autoscaling_head(folder, cpus, worker):
         "worker": {"resources": worker | {"object_store_memory": 1 << 29}, "max_workers": 2, "node_config": {}},
     }
     config = {"cluster_name": "test", "provider": provider, "max_workers": 2, "idle_timeout_minutes": 10}
-    config |= {"available_node_types": kinds, "head_node_type": "ray.head.default"}
+    config |= {"available_node_types": kinds, "head_node_type": "ray.head.default", "upscaling_speed": 2}
+    config |= {f"{part}_commands": [] for part in COMMANDS} | {"file_mounts": {}, "cluster_synced_files": []}
     (folder / "cluster.yaml").write_text(yaml.safe_dump(config))
     options = f"--num-cpus={cpus}", f"--autoscaling-config={folder}/cluster.yaml"
     variables = {"RAY_FAKE_CLUSTER": "1", "RAY_enable_autoscaler_v2": "1", "AUTOSCALER_UPDATE_INTERVAL_S": "1"}

@@ -85,7 +85,7 @@ def test_a_job_whose_disk_fills_says_so_and_ends_as_an_undisturbed_one(manifest,
     printed = (tmp_path / "printed").read_text()
     assert driver.returncode == 1 and "Traceback" not in printed, printed
     last = printed.splitlines()[-1]
-    assert last.startswith(f"error: {run}/") and "no space left" in last.lower(), printed
+    assert last.startswith(f"error: {small_disk}/") and "no space left" in last.lower(), printed
 
     (small_disk / "filler").unlink()
     assert "Decoded 0 videos" in raygest_process(*job)
