@@ -28,6 +28,7 @@ class Frame(NamedTuple):
     seconds: float
     picture: Any  # An av.VideoFrame, or an RGB array of shape [height, width, 3].
     pixel_aspect: float = 1
+    nominal_seconds: float = 0  # How long its stream says that a frame lasts, where that is known.
 
 
 class Sample(NamedTuple):
@@ -98,7 +99,8 @@ class Sampler:
     @property
     def end_seconds(self) -> float:
         """The last frame is taken to last as long as the one before."""
-        return self._shown.seconds + (self._shown_seconds or 1 / self._fps) if self._shown else 0
+        last = self._shown
+        return last.seconds + (self._shown_seconds or last.nominal_seconds or 1 / self._fps) if last else 0
 
     def push(self, frame: Frame) -> Iterator[Sample]:
         """The samples that are settled once this frame is known."""
@@ -146,6 +148,15 @@ class Scaler:
         return np.rot90(centre(scaled.to_ndarray(), MAX_ASPECT * self._side), round(picture.rotation / 90))
 
 
+def require_picture(picture: Any) -> None:
+    is_array = isinstance(picture, np.ndarray)
+    if is_array and picture.dtype == np.uint8 and picture.shape[2:] == (3,) and picture.size:
+        return
+    if not isinstance(picture, av.VideoFrame):
+        given = f"{picture.dtype} {list(picture.shape)}" if is_array else type(picture).__name__
+        raise InputError(f"a frame must be an av.VideoFrame or a uint8 array [height, width, 3], not {given}")
+
+
 def centre(pixels: np.ndarray, side: int) -> np.ndarray:
     """The middle of [..., height, width, 3] pixels, at most `side` in both directions."""
     top, left = (max(0, (length - side) // 2) for length in pixels.shape[-3:-1])
@@ -159,14 +170,14 @@ def timed_frames(stream: Any) -> Iterator[Frame]:
         _in_avi_order(stream) if is_avi else ((picture.pts, picture) for picture in stream.container.decode(stream))
     )
     unit, pixel_aspect = float(stream.time_base), float(stream.sample_aspect_ratio or 1)
-    origin, seconds = None, 0.0
+    origin, seconds, nominal = None, 0.0, _frame_seconds(stream)
     for number, (stamp, picture) in enumerate(stamped):
         if stamp is not None and origin is not None and (stamp - origin) * unit > seconds:
             seconds = (stamp - origin) * unit
         else:
-            seconds += _frame_seconds(stream) if number else 0
+            seconds += nominal if number else 0
             origin = None if stamp is None else stamp - seconds / unit
-        yield Frame(number, seconds, picture, pixel_aspect)
+        yield Frame(number, seconds, picture, pixel_aspect, nominal)
 
 
 def _in_avi_order(stream: Any) -> Iterator[tuple[int | None, Any]]:
@@ -196,7 +207,8 @@ def _with_decord(path: Path, name: str, stream: Any, threads: int) -> Iterator[F
         for number in itertools.islice(range(len(reader)), len(times)):
             pixels = reader.next().asnumpy()
             turned = pixels.shape[1] != stream.width  # decord applies the rotation flag itself.
-            yield Frame(number, float(times[number]), pixels, 1 / pixel_aspect if turned else pixel_aspect)
+            aspect = 1 / pixel_aspect if turned else pixel_aspect
+            yield Frame(number, float(times[number]), pixels, aspect, _frame_seconds(stream))
     except (decord.DECORDError, RuntimeError, StopIteration):
         raise InputError(f"{name}: decord cannot read this video; try decoder=pyav") from None
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from raygest.config import Recipe
-from raygest.data.video import Frame, Sample, Sampler, centre
+from raygest.data.video import Frame, Sample, Sampler, centre, require_picture
 from raygest.engine import decoders
 from raygest.engine.hardware import WARM_UP_CALLS
 from raygest.engine.predictor import Predictor
@@ -53,9 +53,10 @@ class Stream:
             )
 
     def push(self, picture: Any, seconds: float | None = None) -> Update:
-        """`picture` is an RGB array of bytes [height, width, 3], or an `av.VideoFrame`."""
-        if isinstance(picture, np.ndarray) and (picture.dtype != np.uint8 or picture.shape[2:] != (3,)):
-            raise InputError(f"a frame must be uint8 [height, width, 3], not {picture.dtype} {list(picture.shape)}")
+        """`picture` is an RGB array, uint8 [height, width, 3], or an `av.VideoFrame`."""
+        require_picture(picture)
+        if self._seconds == np.inf:
+            raise InputError("the stream is finished; make another with model.stream()")
         seconds = self._frames / self._fps if seconds is None else seconds
         if not self._seconds < seconds < np.inf:
             raise InputError(f"frames must come in order, but {seconds} s follows {self._seconds} s")

@@ -101,8 +101,12 @@ def test_a_stream_takes_arrays_with_their_own_times_in_constant_memory(folder, h
     assert sizes[1] - sizes[0] < 25_000  # Keeping each frame's probabilities would take twice that.
     with pytest.raises(InputError, match="in order"):
         stream.push(pictures[0], 5)
-    with pytest.raises(InputError, match="uint8"):
-        stream.push(pictures[0] / 255)
+    for wrong in (pictures[0] / 255, pictures[0][:0], pictures[0].tobytes(), None):
+        with pytest.raises(InputError, match=r"uint8 array \[height, width, 3\], not"):
+            stream.push(wrong)
+    stream.finish()
+    with pytest.raises(InputError, match="the stream is finished"):
+        stream.push(pictures[0])
 
 
 def test_a_video_ten_times_as_long_needs_little_more_memory(folder, tmp_path):
@@ -122,7 +126,7 @@ def test_any_video_is_covered_from_start_to_end(folder, tmp_path, shape, frames,
     path = write(tmp_path / "a.mkv", [np.full((*shape, 3), 99, np.uint8)] * frames, fps=fps)
     segments = api.load(folder).predict(path, "offline")
     assert (segments[0].start_seconds, segments[-1].end_frame) == (0, frames)
-    assert segments[-1].end_seconds == pytest.approx(frames / fps, abs=0.2 if frames == 1 else 0.003)
+    assert segments[-1].end_seconds == pytest.approx(frames / fps, abs=0.003)
 
 
 def test_every_format_says_the_same(folder, held_out, tmp_path):
