@@ -31,9 +31,10 @@ from raygest.storage import lock, s3
 from raygest.tracking import recorder as recording
 from raygest.tracking.recorder import Recorder
 from raygest.tracking.runs import connect
-from raygest.workflows.run_folder import claim
+from raygest.workflows.run_folder import claim, read_results
 from tests.support.commands import raygest
 from tests.support.engine import FORKSERVER, TINY, finish, fold_job, weights_of
+from tests.support.runs import write_run
 from tests.support.servers import BIN, free_ports, listening, require, running, wait_for
 
 LONGER = TINY.updated({"epochs": 10})
@@ -50,8 +51,7 @@ def job_on(store_folder, manifest, folder):
     return FoldJob.of(make_folds(dataset)[0], 0, LONGER, clips, None, str(folder))
 
 
-def die_while_writing(ending, manifest, folder, threads):
-
+def die_while_writing(ending, threads, work, *arguments):
     def half_written(path, target):
         if str(target).endswith(ending):
             os.truncate(path, path.stat().st_size // 2)
@@ -60,19 +60,33 @@ def die_while_writing(ending, manifest, folder, threads):
 
     torch.set_num_threads(threads)
     Path.replace, os.environ["RAYGEST_CHECKPOINT_SECONDS"] = half_written, "0"
-    finish(fold_job(manifest, folder, LONGER))
+    work(*arguments)
+
+
+def kill_while_writing(ending, work, *arguments):
+    victim = FORKSERVER.Process(target=die_while_writing, args=(ending, torch.get_num_threads(), work, *arguments))
+    victim.start()
+    victim.join()
+    assert victim.exitcode == -signal.SIGKILL
+
+
+def longer_fold(manifest, folder):
+    return finish(fold_job(manifest, folder, LONGER))
 
 
 @pytest.mark.parametrize("ending", [".arrow", "007.safetensors", "weights.safetensors", "fold.json"])
 def test_a_kill_in_the_middle_of_a_write_loses_nothing(manifest, tmp_path, undisturbed, ending):
+    kill_while_writing(ending, longer_fold, manifest, tmp_path / "fold")
+    assert list(tmp_path.rglob("*.partial"))
+    assert weights_of(longer_fold(manifest, tmp_path / "fold")) == undisturbed
 
-    victim = FORKSERVER.Process(
-        target=die_while_writing, args=(ending, manifest, tmp_path / "fold", torch.get_num_threads())
-    )
-    victim.start()
-    victim.join()
-    assert victim.exitcode == -signal.SIGKILL and list(tmp_path.rglob("*.partial"))
-    assert weights_of(finish(fold_job(manifest, tmp_path / "fold", LONGER))) == undisturbed
+
+def test_a_kill_in_the_middle_of_the_results_leaves_none(tmp_path):
+    run = tmp_path / "run", {"one": "A", "two": "B"}, ["G1", "G2"]
+    kill_while_writing("results.json", write_run, *run)
+    assert list(tmp_path.rglob("*.partial")) and not (tmp_path / "run/results.json").exists()
+    assert write_run(*run)["summary"] == read_results(str(tmp_path / "run"))["summary"]
+    assert not list(tmp_path.rglob("*.partial"))
 
 
 @contextmanager

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Option
 
+from raygest import storage
 from raygest.cli.options import Json, ModelName
 from raygest.errors import InputError
 
@@ -28,10 +29,14 @@ def predict(
 ) -> None:
     """Find the gestures in videos."""
     form = "json" if as_json else form
-    if live and (len(videos) > 1 or out or overlay or mode != "window" or form not in ("table", "json")):
-        raise InputError("--live follows one source, and prints lines of text or --json")
-    if not out and (overlay or (len(videos) > 1 and form not in ("table", "json"))):
-        raise InputError("--overlay, and --format csv, jigsaws or vtt for several videos, need --out FOLDER")
+    for_files = {"several sources": len(videos) > 1, "--out": out, "--overlay": overlay, "--mode": mode != "window"}
+    for_files[f"--format {form}"] = form not in ("table", "json")
+    if live and any(for_files.values()):
+        raise InputError(f"--live cannot be used with {next(filter(for_files.get, for_files))}")
+    if overlay and not out:
+        raise InputError("--overlay needs --out FOLDER")
+    if len(videos) > 1 and form not in ("table", "json") and not out:
+        raise InputError(f"--format {form} for several videos needs --out FOLDER")
     from raygest.report.segments import FORMATS
     from raygest.workflows.models import load
     from raygest.workflows.predict import as_record, predict_files
@@ -58,7 +63,8 @@ def export(model: ModelName, file: Annotated[str, Argument(metavar="FILE.onnx")]
     """Write a model's frame network as ONNX, with the facts of its preprocessing in the metadata."""
     if not file.endswith(".onnx"):
         raise InputError(f"{file}: the file's name must end in .onnx")
-    from raygest import storage
+    if storage.is_file(storage.absolute(file)):
+        raise InputError(f"{file}: exists already; remove it, or give another name")
     from raygest.engine.export import export_onnx
     from raygest.workflows.models import load
 

@@ -66,7 +66,7 @@ def map_videos(
         for number, result in zip(batch["number"], batch["result"], strict=True):
             yield unanswered.pop(number), pickle.loads(result)
     for recording in unanswered.values():
-        cause = f"the process that read it died {RETRIES + 1} times, from a decoder's fault or for lack of memory"
+        cause = f"the process that read it died {RETRIES + 1} times, perhaps for lack of memory; see the log"
         yield recording, InputError(f"{recording.video}: {cause}")
 
 

@@ -126,5 +126,5 @@ class Model:
 def read_card(folder: str) -> dict[str, Any]:
     location = storage.join(folder, CARD)
     if not storage.is_file(location):
-        raise InputError(f"{folder}: not a model's folder, as it has no {CARD}")
+        raise InputError(f"{folder}: no folder with a {CARD}; name a registered model as models:/NAME@champion")
     return storage.read_json(location, FORMAT, ("gestures", "recipe", "lineage"))

@@ -15,7 +15,7 @@ def notes_on(results: Mapping[str, Any]) -> list[str]:
     if seen := {entry["video"] for entry in results.get("trained_on", {}).get("videos", ())}:
         notes.append(f"The model trained on {len(seen)} of the videos. They are scored apart, outside the headline.")
     if unannotated := results.get("unannotated"):
-        notes.append(f"{len(unannotated)} videos have no annotation. Their predictions are in segments/.")
+        notes.append(f"Videos without an annotation: {len(unannotated)}. Their predictions are in segments/.")
     if problems := results.get("problems"):
-        notes.append(f"The result is incomplete: {len(problems)} problems were found in the data.")
+        notes.append(f"The result is incomplete. Problems in the data: {len(problems)}.")
     return notes

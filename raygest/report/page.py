@@ -10,6 +10,7 @@ import tomli_w
 
 from raygest.metrics.intervals import Estimate
 from raygest.report.findings import Findings
+from raygest.report.notes import notes_on
 from raygest.report.ribbons import UNITS, WORST_IN_EVERY_MODE, ribbons_of
 from raygest.report.tables import prefix, shown, tables_of
 from raygest.report.text import COLOURS, colour
@@ -22,6 +23,7 @@ TEMPLATES = jinja2.Environment(
     lstrip_blocks=True,
 )
 TEMPLATES.globals.update(UNITS=UNITS, COLOURS=COLOURS, WORST=WORST_IN_EVERY_MODE, colour=colour, ribbons_of=ribbons_of)
+TEMPLATES.globals.update(notes_on=notes_on)
 TEMPLATES.filters.update(shown=shown, base64=lambda text: base64.b64encode(text.encode()).decode())
 TEMPLATES.tests["interval"] = lambda cell: isinstance(cell, Estimate) and cell.low is not None
 
@@ -64,7 +66,8 @@ def _repeating(run: Findings) -> dict[str, str]:
         command += ["--space=space.toml", *(f"--{flag}" for flag in ("grid", "plain") if search[flag])]
         command += [f"--{key.replace('_', '-')}={search[key]}" for key in ("candidates", "inner_folds", "metric")]
     facts = {key: settings[key] for key in ("init_sha256", "model_sha256") if settings.get(key)}
-    facts |= {"hardware": sorted({fold["hardware"] for fold in results["folds"] if "hardware" in fold})}
+    if hardware := sorted({fold["hardware"] for fold in results["folds"] if "hardware" in fold}):
+        facts["hardware"] = hardware
     facts |= {"wall_seconds": round(results["wall_seconds"]), "versions": results["versions"]}
     return {
         "Command": shlex.join(["raygest", *command]),

@@ -117,7 +117,8 @@ def _explained(what: str) -> Iterator[None]:
         yield
     except MlflowException as error:
         if error.error_code in ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE"):
-            raise InputError(f"{what}: {error.message} (in {shown_uri()})") from None
+            cause = error.message.removeprefix(f"{error.error_code}: ").rstrip(".")
+            raise InputError(f"{what}: {cause}; `raygest models` lists those in {shown_uri()}") from None
         raise RaygestError(f"{what}: MLflow at {shown_uri()} did not answer ({error.error_code})") from None
     except Exception as error:
         raise RaygestError(f"{what}: MLflow at {shown_uri()} failed ({without_passwords(one_line(error))})") from None

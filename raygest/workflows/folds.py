@@ -92,7 +92,7 @@ def train_missing(trials: Sequence[Trial], workers: int, recorder: Recorder, dis
         if trial.folder not in missing:
             storage.remove(storage.join(trial.folder, "checkpoints"))  # Left if its job died at the very end.
     if len(missing) < len(trials):
-        display.say(f"{len(trials) - len(missing)} of {len(trials)} folds were finished earlier.")
+        display.say(f"{len(trials) - len(missing)} of {len(trials)} models were finished earlier.")
     if not missing:
         return
 

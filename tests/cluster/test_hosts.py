@@ -106,7 +106,7 @@ def test_a_study_outlasts_lost_workers_hosts_and_servers(lab, manifest, tmp_path
             assert storage.read_bytes(f"{run}/folds/{user}-0/{name}") == Path(undisturbed.folder, name).read_bytes()
 
     lab.mlflow.away = False
-    assert "2 of 2 folds were finished earlier" in lab.head.run(*job).stdout
+    assert "2 of 2 models were finished earlier" in lab.head.run(*job).stdout
     experiment = [lab.client.get_experiment_by_name("raygest").experiment_id]
     (parent,) = lab.client.search_runs(experiment, f"tags.folder = '{run}'")
     children = lab.client.search_runs(experiment, f"tags.mlflow.parentRunId = '{parent.info.run_id}'")

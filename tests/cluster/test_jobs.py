@@ -49,7 +49,7 @@ def test_a_job_that_is_stopped_then_killed_ends_as_an_undisturbed_one(manifest, 
             wait_for(lambda: list(run.glob("folds/B-0/checkpoints/*/step-*")))
             driver.kill()
         finished = (run / "folds/A-0/fold.json").stat().st_mtime
-        assert "1 of 2 folds were finished earlier" in head.submit("--", "jobs/louo.py", *job)
+        assert "1 of 2 models were finished earlier" in head.submit("--", "jobs/louo.py", *job)
         assert (run / "folds/A-0/fold.json").stat().st_mtime == finished
 
     torch.set_num_threads(1)

@@ -11,7 +11,9 @@ from playwright.sync_api import sync_playwright
 
 from raygest import storage
 from raygest.metrics.intervals import estimate
+from raygest.metrics.tables import SCHEMA
 from raygest.report.findings import Findings
+from raygest.report.page import render
 from tests.support.commands import raygest
 from tests.support.runs import write_run
 from tests.support.servers import require
@@ -24,6 +26,12 @@ VIDEOS = {f"<b>{user}{trial}": f"@{user}" for user in "ABC" for trial in "12"}
 def runs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("runs")
     return folder, write_run(folder / "one", VIDEOS, HOSTILE, 0.3), write_run(folder / "two", VIDEOS, HOSTILE, 0.1)
+
+
+def test_a_page_without_scores_says_why_and_names_the_problems(runs):
+    results = runs[1] | {"summary": {}, "videos": [], "unannotated": ["bare"], "problems": ["<b>.mp4: is empty"]}
+    page = render([Findings("run", results, SCHEMA.empty_table())])
+    assert "<table" not in page and "Videos without an annotation: 1." in page and "&lt;b&gt;.mp4: is empty" in page
 
 
 @pytest.mark.parametrize("width", [1280, 360])

@@ -115,7 +115,7 @@ def test_ctrl_c_leaves_no_process_and_the_same_command_resumes(manifest, tmp_pat
     assert (run / "folds/A-0/model/weights.safetensors").read_bytes() == weights_of(undisturbed)
 
     results = (run / "results.json").read_bytes()
-    assert "1 of 1 folds were finished earlier" in raygest_process(*job)
+    assert "1 of 1 models were finished earlier" in raygest_process(*job)
     assert "recipe.seed was 0, not 1" in raygest_process(*job, "--set=seed=1", status=2)
     assert (run / "results.json").read_bytes() == results
     client, parent, (child,) = mlflow_runs(home, run)

@@ -158,6 +158,19 @@ def test_one_bad_video_does_not_lose_the_others_and_nothing_is_overwritten(folde
     assert "good.vtt: exists already" in raygest(*job, status=2)
 
 
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--live", "--mode=offline"], "--live cannot be used with --mode"),
+        (["--live", "b.mp4"], "--live cannot be used with several sources"),
+        (["--overlay"], "--overlay needs --out FOLDER"),
+        (["b.mp4", "--format=csv"], "--format csv for several videos needs --out FOLDER"),
+    ],
+)
+def test_options_that_do_not_go_together_are_named(options, message):
+    assert raygest("predict", "model", "a.mp4", *options, status=2) == f"error: {message}\n"
+
+
 def test_a_live_file_is_settled_whole(folder, tmp_path):
     lines = raygest("predict", folder, write_numbered(tmp_path / "a.mp4", 15), "--live", "--json").splitlines()
     assert [estimate["seconds"] for line in lines for estimate in json.loads(line)["settled"]] == pytest.approx(
@@ -195,6 +208,7 @@ def test_onnx_runtime_agrees_with_pytorch(folder, tmp_path):
     frames = torch.randint(256, (3, 16, 24, 24, 3), dtype=torch.uint8)
     expected = model.network(normalise(frames).permute(0, 4, 1, 2, 3)).softmax(1).detach().numpy()
     assert session.run(None, {"frames": frames.numpy()})[0] == pytest.approx(expected, abs=1e-4)
+    assert "model.onnx: exists already" in raygest("export", folder, tmp_path / "model.onnx", status=2)
     assert api.__path__[0].encode() not in (tmp_path / "model.onnx").read_bytes()
 
 

@@ -52,7 +52,7 @@ def test_tune_register_alias_evaluate_and_predict(head, bucket, manifest, tmp_pa
         (data / "manifest.csv").write_text(Path(manifest).read_text() + "bare.avi,,,\nbroken.avi,,,\n")
         evaluation = ["evaluate", "models:/moves-folds@champion", data, "--out", out := tmp_path / "evaluation"]
         printed = head.submit(*options, "jobs/evaluate.py", *evaluation[1:], status=2)
-        assert "broken.avi: not a readable video" in printed
+        assert all("broken.avi: not a readable video" in text for text in (printed, (out / "report.html").read_text()))
         assert storage.read_table(str(out / "predictions.parquet")) == storage.read_table(
             str(run / "predictions.parquet")
         )
