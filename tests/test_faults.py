@@ -16,6 +16,7 @@ from unittest.mock import Mock
 import boto3
 import pytest
 import torch
+from botocore.stub import Stubber
 
 from raygest import storage
 from raygest.data import store
@@ -146,6 +147,7 @@ def test_503s_change_nothing(manifest, bucket, s3_proxy, undisturbed):
 
 def test_many_threads_outlast_an_outage(bucket, s3_proxy):
     """Between them they need more retries than boto3 grants a client."""
+    assert not storage.list_files(bucket)  # Makes the client that they share.
     s3_proxy.away = True
     threading.Timer(4, setattr, [s3_proxy, "away", False]).start()
     with ThreadPoolExecutor(20) as pool:
@@ -233,6 +235,13 @@ def test_a_read_only_bucket_is_named_and_nothing_is_said_to_be_cleared(manifest,
     assert line.startswith(f"error: {bucket}/frames") and "access was denied" in line
     with pytest.raises(InputError, match=f"{bucket}/run/.lock: access was denied"), claim(f"{bucket}/run", "", {}):
         pass
+
+
+def test_a_key_that_a_batch_does_not_delete_is_named(s3_proxy):
+    """AWS's answer is given by hand, since SeaweedFS refuses the whole batch."""
+    with Stubber(s3.client()) as server, pytest.raises(InputError, match="s3://raygest/b: access was denied"):
+        server.add_response("delete_objects", {"Errors": [{"Key": "b", "Code": "AccessDenied"}]})
+        s3.delete("raygest", ["a", "b"])
 
 
 @pytest.mark.parametrize(
