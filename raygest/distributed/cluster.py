@@ -48,7 +48,7 @@ def _join(variables: dict[str, str]) -> None:
     variables = {name: value for name, value in variables.items() if name not in submitted.get("env_vars", ())}
     try:
         host, _, port = address.rpartition(":")
-        if port.isdecimal():  # Ray would knock for ten minutes or more.
+        if port.isdecimal():  # Ray would knock for minutes.
             socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
         ray.init(runtime_env={"env_vars": variables})
     except OSError as error:

@@ -20,7 +20,6 @@ def write_report(folders: Sequence[str], out: str | None, export: str | None) ->
     names = [PurePath(folder).name for folder in folders]
     runs = []
     for name, folder in zip(names if len(set(names)) == len(names) else folders, folders, strict=True):
-        storage.require_reachable(folder)
         runs.append(Findings(name, read_results(folder), storage.read_table(storage.join(folder, PREDICTIONS))))
     storage.write_bytes(
         out, (render(runs) if suffix == ".html" else WRITERS[suffix](tables_of(runs)["scores"])).encode()

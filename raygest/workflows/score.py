@@ -34,7 +34,6 @@ def score_files(truth: str, predicted: str, fps: float | None = None, tier: str 
 
 
 def _files(location: str) -> dict[str, str]:
-    storage.require_reachable(location)
     if location.endswith(".bundle"):  # Its paths are somebody else's, so only the file names count.
         return {path.stem: storage.join(location, "../../groundTruth", path.name) for _, path in listed_paths(location)}
     if storage.is_file(location):
