@@ -14,10 +14,10 @@ import torch
 from raygest.config import Recipe
 from raygest.data.dataset import Dataset, read_dataset
 from raygest.data.folds import make_folds
-from raygest.data.store import ensure_clip
+from raygest.data.store import ensure_stored
 from raygest.data.video import centre
-from raygest.engine.hardware import Hardware
-from raygest.engine.job import FoldJob
+from raygest.device import Hardware
+from raygest.training.job import FoldJob
 
 
 class Row(NamedTuple):
@@ -47,12 +47,17 @@ class Bench:
         """A fold of three real training videos and one to predict."""
         fold = make_folds(self.dataset)[0]
         fold = type(fold)(fold.name, fold.train[:3], fold.test[:1])
-        clips = {r.sha256: ensure_clip(str(self.scratch), self.recipe, r)[0] for r in (*fold.train, *fold.test)}
+        clips = {
+            r.sha256: ensure_stored(str(self.scratch), self.recipe, r)[0]
+            for r in (*fold.train, *fold.test)
+        }
         return FoldJob.of(fold, 0, self.recipe, clips, None, str(self.scratch / "fold"))
 
     def frames(self, count: int, side: int) -> np.ndarray:
         clip = self.job.train[0].clip
-        return np.stack([centre(picture, side) for picture in clip.read(np.arange(count) % len(clip.frames))])
+        return np.stack(
+            [centre(picture, side) for picture in clip.read(np.arange(count) % len(clip.frames))]
+        )
 
     def time(self, call: Callable[[], object], burst: int = 1) -> float:
         """The median seconds for a call. A GPU is only waited for after each burst of calls."""

@@ -11,13 +11,17 @@ from PIL import Image
 from torch import Tensor, nn
 
 from raygest.data.plan import SCALES
-from raygest.engine.pixels import DEVIATION, MEAN
+from raygest.training.augmentation import DEVIATION, MEAN
 
 CLASSES = 10
 
 
-def conv_norm(inputs: int, outputs: int, kernel: int, stride: int | tuple[int, int, int]) -> nn.Module:
-    return nn.Sequential(nn.Conv3d(inputs, outputs, kernel, stride, kernel // 2, bias=False), nn.BatchNorm3d(outputs))
+def conv_norm(
+    inputs: int, outputs: int, kernel: int, stride: int | tuple[int, int, int]
+) -> nn.Module:
+    return nn.Sequential(
+        nn.Conv3d(inputs, outputs, kernel, stride, kernel // 2, bias=False), nn.BatchNorm3d(outputs)
+    )
 
 
 class Residual(nn.Module):
@@ -49,12 +53,24 @@ def stock_network() -> nn.Module:
 class Stock:
     """The stock network under one combination of PyTorch's switches."""
 
-    def __init__(self, device: torch.device, dtype: torch.dtype, channels_last: bool, compile_mode: str | None) -> None:
+    def __init__(
+        self,
+        device: torch.device,
+        dtype: torch.dtype,
+        channels_last: bool,
+        compile_mode: str | None,
+    ) -> None:
         torch.compiler.reset()
         self._device, self._dtype, self._mode = device, dtype, compile_mode
         self._layout = torch.channels_last_3d if channels_last else torch.contiguous_format
-        self._network = nn.utils.convert_conv3d_weight_memory_format(stock_network().to(device), self._layout)
-        self._run = torch.compile(self._network, mode=compile_mode, dynamic=False) if compile_mode else self._network
+        self._network = nn.utils.convert_conv3d_weight_memory_format(
+            stock_network().to(device), self._layout
+        )
+        self._run = (
+            torch.compile(self._network, mode=compile_mode, dynamic=False)
+            if compile_mode
+            else self._network
+        )
         self._optimiser = torch.optim.Adam(self._network.parameters(), 2.5e-4, fused=True)
 
     def on_device(self, x: Tensor) -> Tensor:
@@ -89,19 +105,34 @@ class PilSnippets(torch.utils.data.Dataset):
         return 1_000_000
 
     def __getitem__(self, _: int) -> Tensor:
-        first, side = random.randrange(len(self._frames) - 16), int(self._frames[0].height * random.choice(SCALES))
+        first, side = (
+            random.randrange(len(self._frames) - 16),
+            int(self._frames[0].height * random.choice(SCALES)),
+        )
         shape, box = (self._size, self._size), (0, 0, side, side)
         crops = np.stack(
-            [f.crop(box).resize(shape, Image.Resampling.BILINEAR) for f in self._frames[first : first + 16]]
+            [
+                f.crop(box).resize(shape, Image.Resampling.BILINEAR)
+                for f in self._frames[first : first + 16]
+            ]
         )
-        return ((torch.from_numpy(crops) / 255 - torch.tensor(MEAN)) / torch.tensor(DEVIATION)).permute(3, 0, 1, 2)
+        return (
+            (torch.from_numpy(crops) / 255 - torch.tensor(MEAN)) / torch.tensor(DEVIATION)
+        ).permute(3, 0, 1, 2)
 
 
 def variants(device: torch.device, half: torch.dtype) -> dict[str, Callable[[], Stock]]:
     """Every stock set-up worth trying on a device."""
     name = str(half).removeprefix("torch.")
-    switches = {"stock float32": (torch.float32, False, None), f"stock {name}, channels-last": (half, True, None)}
+    switches = {
+        "stock float32": (torch.float32, False, None),
+        f"stock {name}, channels-last": (half, True, None),
+    }
     if device.type == "cuda":
         switches[f"stock {name}, channels-last, compiled"] = half, True, "default"
-        switches[f"stock {name}, channels-last, compiled, CUDA graphs"] = half, True, "reduce-overhead"
+        switches[f"stock {name}, channels-last, compiled, CUDA graphs"] = (
+            half,
+            True,
+            "reduce-overhead",
+        )
     return {title: partial(Stock, device, *options) for title, options in switches.items()}

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 from raygest.errors import InputError, RaygestError
 
 if TYPE_CHECKING:
-    from raygest.workflows.candidates import trainable
-    from raygest.workflows.models import load
+    from raygest.runs.candidates import trainable
+    from raygest.runs.models import load
 
 __all__ = ["InputError", "RaygestError", "load", "trainable"]
 __version__ = "0.1.0"
 
-_HOMES = {"load": "raygest.workflows.models", "trainable": "raygest.workflows.candidates"}
+_HOMES = {"load": "raygest.runs.models", "trainable": "raygest.runs.candidates"}
 
 
 def __getattr__(name: str) -> Any:

@@ -29,7 +29,9 @@ Mode = Literal[
 class Recipe(BaseModel):
     """The defaults are those of the recipe `fast`."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
+    )
 
     camera: Literal["capture1", "capture2"] = "capture1"
     """Which video of a JIGSAWS trial is used."""
@@ -88,7 +90,9 @@ class Recipe(BaseModel):
     kernels: Literal["torch", "triton"] = "torch"
     """`triton` trains on a GPU with raygest's own kernels for the stem, which have not yet run on one."""
 
-    modes: tuple[Mode, ...] = Field(default=("snippet", "window", "causal", "lag", "offline"), min_length=1)
+    modes: tuple[Mode, ...] = Field(
+        default=("snippet", "window", "causal", "lag", "offline"), min_length=1
+    )
     """The ways of turning the network's output into labels that are scored."""
     temporal_effort: float = Field(default=1, gt=0, le=100)
     """Scales the training length of every temporal model that the modes need."""
@@ -103,8 +107,12 @@ class Recipe(BaseModel):
                 raise ValueError(
                     f"{high} ({getattr(self, high):g}) must be a multiple of {low} ({getattr(self, low):g})"
                 )
-        if any(mode.endswith("_5fps") for mode in self.modes) and (self.fps % 5 or 5 % self.snippet_fps):
-            raise ValueError("the 5 fps modes need fps to be a multiple of 5, and 5 a multiple of snippet_fps")
+        if any(mode.endswith("_5fps") for mode in self.modes) and (
+            self.fps % 5 or 5 % self.snippet_fps
+        ):
+            raise ValueError(
+                "the 5 fps modes need fps to be a multiple of 5, and 5 a multiple of snippet_fps"
+            )
         if len(set(self.modes)) < len(self.modes):
             raise ValueError("modes names a mode twice")
         if self.bootstrap and (self.network, self.width, self.shortcut == "A") != ("3d", 64, False):
@@ -190,7 +198,9 @@ def load_recipe(name: str, settings: Sequence[str] = ()) -> Recipe:
     """A shipped recipe or a TOML file, with `KEY=VALUE` settings applied."""
     location = str(SHIPPED / f"{name}.toml") if name in recipe_names() else storage.absolute(name)
     if not storage.is_file(location):
-        raise InputError(f"{name}: neither a file nor one of the recipes {', '.join(recipe_names())}")
+        raise InputError(
+            f"{name}: neither a file nor one of the recipes {', '.join(recipe_names())}"
+        )
     keys = read_toml(location) | dict(map(_parse_setting, settings))
     return Recipe().updated(keys, f"{name} with --set" if settings else name)
 

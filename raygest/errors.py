@@ -27,7 +27,9 @@ def one_line(error: BaseException) -> str:
 
 def require_extra(extra: str, module: str, purpose: str) -> None:
     if importlib.util.find_spec(module) is None:
-        raise InputError(f"{purpose} needs the extra `{extra}`: in a clone of raygest, run pip install '.[{extra}]'")
+        raise InputError(
+            f"{purpose} needs the extra `{extra}`: in a clone of raygest, run pip install '.[{extra}]'"
+        )
 
 
 def without_passwords(text: str) -> str:

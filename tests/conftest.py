@@ -14,8 +14,12 @@ for name in [name for name in os.environ if name.startswith(("AWS_", "MLFLOW_"))
     del os.environ[name]
 for name in ("RAY_ADDRESS", "RAYGEST_DATA", "RAYGEST_RECIPE"):
     os.environ.pop(name, None)
-os.environ.update(environment.QUIET | environment.MLFLOW, AWS_EC2_METADATA_DISABLED="true", HF_HUB_OFFLINE="1")
-os.environ["OMP_WAIT_POLICY"] = "passive"  # Tests declare more CPUs than there are, so threads must not spin.
+os.environ.update(
+    environment.QUIET | environment.MLFLOW, AWS_EC2_METADATA_DISABLED="true", HF_HUB_OFFLINE="1"
+)
+os.environ["OMP_WAIT_POLICY"] = (
+    "passive"  # Tests declare more CPUs than there are, so threads must not spin.
+)
 if not shutil.which("nvidia-smi"):
     os.environ["TRITON_INTERPRET"] = "1"
 
@@ -86,7 +90,16 @@ def s3_proxy(s3_server, monkeypatch):
 @pytest.fixture(scope="session")
 def trained(manifest, tmp_path_factory):
     """The finished fold of user A, with a model that is small but tells gestures apart."""
-    from tests.support.engine import TINY, finish, fold_job
+    from tests.support.training import TINY, finish, fold_job
 
-    keys = {"size": 24, "epochs": 20, "snippets_per_epoch": 24, "jitter": 0, "mixup": 0, "store_fps": 10}
-    return finish(fold_job(manifest, tmp_path_factory.mktemp("trained") / "fold", TINY.updated(keys)))
+    keys = {
+        "size": 24,
+        "epochs": 20,
+        "snippets_per_epoch": 24,
+        "jitter": 0,
+        "mixup": 0,
+        "store_fps": 10,
+    }
+    return finish(
+        fold_job(manifest, tmp_path_factory.mktemp("trained") / "fold", TINY.updated(keys))
+    )

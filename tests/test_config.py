@@ -16,8 +16,15 @@ def test_the_defaults_are_those_of_fast():
 
 
 def test_settings_are_read_as_typed():
-    recipe = load_recipe("fast", ["size = 64", "learning_rate=1e-3", "init='a b=c.pth'", 'modes=["window"]'])
-    assert (recipe.size, recipe.learning_rate, recipe.init, recipe.modes) == (64, 1e-3, "a b=c.pth", ("window",))
+    recipe = load_recipe(
+        "fast", ["size = 64", "learning_rate=1e-3", "init='a b=c.pth'", 'modes=["window"]']
+    )
+    assert (recipe.size, recipe.learning_rate, recipe.init, recipe.modes) == (
+        64,
+        1e-3,
+        "a b=c.pth",
+        ("window",),
+    )
 
 
 def test_a_recipe_from_a_windows_editor_is_read(tmp_path):

@@ -15,8 +15,8 @@ from raygest.cli import app
 from raygest.config import Recipe, load_recipe, recipe_names
 from raygest.space import read_space
 from tests.support.commands import raygest_process
-from tests.support.engine import TINY
 from tests.support.servers import ROOT
+from tests.support.training import TINY
 from tests.support.videos import write_numbered
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -28,7 +28,11 @@ def blocks(page, language):
 
 def commands(page):
     lines = "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines()
-    return [shlex.split(line, comments=True)[1:] for line in lines if line.strip().startswith("raygest ")]
+    return [
+        shlex.split(line, comments=True)[1:]
+        for line in lines
+        if line.strip().startswith("raygest ")
+    ]
 
 
 @pytest.fixture
@@ -57,32 +61,55 @@ def test_commands_parse_and_links_lead_somewhere(page):
 def test_every_recipe_and_key_is_described(tmp_path):
     text = (ROOT / "docs/recipes.md").read_text()
     assert all(f"`{name}`" in text for name in recipe_names())
-    assert all(f"| `{key}` |" in text and field.description in text for key, field in Recipe.model_fields.items())
+    assert all(
+        f"| `{key}` |" in text and field.description in text
+        for key, field in Recipe.model_fields.items()
+    )
     (tmp_path / "space.toml").write_text(*blocks(ROOT / "docs/models.md", "toml"))
     assert len(read_space(str(tmp_path / "space.toml")).keys) == 2
 
 
 def test_the_wheel_holds_the_recipes_and_templates(tmp_path):
-    subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True)
+    subprocess.run(
+        [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path],
+        cwd=ROOT,
+        check=True,
+    )
     names = zipfile.ZipFile(next(tmp_path.glob("*.whl"))).namelist()
-    assert {"raygest/report/templates/page.html", *(f"raygest/recipes/{n}.toml" for n in recipe_names())} <= set(names)
+    assert {
+        "raygest/report/templates/page.html",
+        *(f"raygest/recipes/{n}.toml" for n in recipe_names()),
+    } <= set(names)
 
 
 @pytest.mark.slow
 def test_a_users_own_tuner(head, desk):
     program = blocks(ROOT / "docs/models.md", "python")[1]
-    printed = subprocess.check_output([sys.executable, "-c", program], cwd=desk, env=head.variables, text=True)
+    printed = subprocess.check_output(
+        [sys.executable, "-c", program], cwd=desk, env=head.variables, text=True
+    )
     assert re.search(r"^\{'learning_rate': 0\.00(03|1)\} \d+\.\d+$", printed, re.MULTILINE), printed
 
 
 @pytest.mark.slow
 def test_the_commands_run_in_the_order_of_the_manual(head, desk):
     """Searches are left to their own tests, and the commands for JIGSAWS to those who have it."""
-    variables = head.variables | {"RAYGEST_HOME": str(desk / "home"), "RAYGEST_RECIPE": str(desk / "recipe.toml")}
-    pages = [ROOT / "README.md", *(ROOT / f"docs/{name}.md" for name in ("data", "recipes", "models", "reports"))]
-    for arguments in dict.fromkeys(tuple(arguments) for page in pages for arguments in commands(page)):
+    variables = head.variables | {
+        "RAYGEST_HOME": str(desk / "home"),
+        "RAYGEST_RECIPE": str(desk / "recipe.toml"),
+    }
+    pages = [
+        ROOT / "README.md",
+        *(ROOT / f"docs/{name}.md" for name in ("data", "recipes", "models", "reports")),
+    ]
+    for arguments in dict.fromkeys(
+        tuple(arguments) for page in pages for arguments in commands(page)
+    ):
         if arguments[0] != "tune" and not any("Suturing" in argument for argument in arguments):
             raygest_process(*arguments, cwd=desk, env=variables)
     program = blocks(ROOT / "docs/models.md", "python")[0]
     subprocess.run([sys.executable, "-c", program], cwd=desk, env=variables, check=True)
-    assert all((desk / name).exists() for name in ("knots.onnx", "subtitles/clip.vtt", "figures/scores.tex"))
+    assert all(
+        (desk / name).exists()
+        for name in ("knots.onnx", "subtitles/clip.vtt", "figures/scores.tex")
+    )

@@ -24,31 +24,33 @@ from raygest.data.cache import cache_folder
 from raygest.data.dataset import read_dataset
 from raygest.data.folds import make_folds
 from raygest.distributed.cluster import connected
-from raygest.engine.job import FoldJob
-from raygest.engine.step import Step
 from raygest.errors import InputError, RaygestError, RecipeError
 from raygest.models.sliding import SlidingResNet3D
+from raygest.runs.folder import claim, read_results
 from raygest.storage import lock, s3
 from raygest.tracking import recorder as recording
 from raygest.tracking.recorder import Recorder
 from raygest.tracking.runs import connect
-from raygest.workflows.run_folder import claim, read_results
+from raygest.training.job import FoldJob
+from raygest.training.step import Step
 from tests.support.commands import raygest
-from tests.support.engine import FORKSERVER, TINY, finish, fold_job, weights_of
 from tests.support.runs import write_run
 from tests.support.servers import BIN, free_ports, listening, require, running, wait_for
+from tests.support.training import FORKSERVER, TINY, finish, fold_job, weights_of
 
 LONGER = TINY.updated({"epochs": 10})
 
 
 @pytest.fixture(scope="module")
 def undisturbed(manifest, tmp_path_factory):
-    return weights_of(finish(fold_job(manifest, tmp_path_factory.mktemp("undisturbed") / "fold", LONGER)))
+    return weights_of(
+        finish(fold_job(manifest, tmp_path_factory.mktemp("undisturbed") / "fold", LONGER))
+    )
 
 
 def job_on(store_folder, manifest, folder):
     dataset = read_dataset(manifest)
-    clips = {r.sha256: store.ensure_clip(store_folder, LONGER, r)[0] for r in dataset.recordings}
+    clips = {r.sha256: store.ensure_stored(store_folder, LONGER, r)[0] for r in dataset.recordings}
     return FoldJob.of(make_folds(dataset)[0], 0, LONGER, clips, None, str(folder))
 
 
@@ -65,7 +67,9 @@ def die_while_writing(ending, threads, work, *arguments):
 
 
 def kill_while_writing(ending, work, *arguments):
-    victim = FORKSERVER.Process(target=die_while_writing, args=(ending, torch.get_num_threads(), work, *arguments))
+    victim = FORKSERVER.Process(
+        target=die_while_writing, args=(ending, torch.get_num_threads(), work, *arguments)
+    )
     victim.start()
     victim.join()
     assert victim.exitcode == -signal.SIGKILL
@@ -75,7 +79,9 @@ def longer_fold(manifest, folder):
     return finish(fold_job(manifest, folder, LONGER))
 
 
-@pytest.mark.parametrize("ending", [".arrow", "007.safetensors", "weights.safetensors", "fold.json"])
+@pytest.mark.parametrize(
+    "ending", [".arrow", "007.safetensors", "weights.safetensors", "fold.json"]
+)
 def test_a_kill_in_the_middle_of_a_write_loses_nothing(manifest, tmp_path, undisturbed, ending):
     kill_while_writing(ending, longer_fold, manifest, tmp_path / "fold")
     assert list(tmp_path.rglob("*.partial"))
@@ -105,7 +111,10 @@ def test_a_full_disk_is_named_and_the_work_goes_on_later(manifest, tmp_path, und
     with files_limited_to(50_000), pytest.raises(RaygestError, match=r"\.arrow: file too large"):
         fold_job(manifest, tmp_path / "fold", LONGER)
     job = fold_job(manifest, tmp_path / "fold", LONGER)
-    with files_limited_to(50_000), pytest.raises(RaygestError, match=r"\.safetensors: .*[Ff]ile too large"):
+    with (
+        files_limited_to(50_000),
+        pytest.raises(RaygestError, match=r"\.safetensors: .*[Ff]ile too large"),
+    ):
         finish(job)
     assert not list(tmp_path.rglob("*.partial"))
     assert weights_of(finish(job)) == undisturbed
@@ -121,7 +130,9 @@ def test_pixels_cross_the_network_once(manifest, tmp_path, bucket, s3_proxy, und
     assert len(list(job.train[0].clip.read([0, 20]))) == 2 and s3_proxy.downloaded == 0
 
 
-def test_data_larger_than_the_cache_still_trains(manifest, tmp_path, bucket, undisturbed, monkeypatch):
+def test_data_larger_than_the_cache_still_trains(
+    manifest, tmp_path, bucket, undisturbed, monkeypatch
+):
     job = job_on(bucket, manifest, tmp_path / "fold")
     limit = sum(storage.list_files(bucket).values()) / 2.5
     monkeypatch.setenv("RAYGEST_CACHE_GIB", str(limit / 2**30))
@@ -129,12 +140,15 @@ def test_data_larger_than_the_cache_still_trains(manifest, tmp_path, bucket, und
     assert 0 < sum(path.stat().st_size for path in cache_folder().glob("*.arrow")) <= limit
 
 
-def test_damaged_frames_in_the_cache_and_on_s3_are_replaced(manifest, tmp_path, bucket, undisturbed):
+def test_damaged_frames_in_the_cache_and_on_s3_are_replaced(
+    manifest, tmp_path, bucket, undisturbed
+):
     finish(job_on(bucket, manifest, tmp_path / "first"))
     for number, path in enumerate(sorted(cache_folder().glob("*.arrow"))):
         sound = path.read_bytes()
         storage.write_bytes(
-            str(path) if number % 2 else f"{bucket}/{path.name}", sound[:9000] + bytes(9000) + sound[18000:]
+            str(path) if number % 2 else f"{bucket}/{path.name}",
+            sound[:9000] + bytes(9000) + sound[18000:],
         )
     assert weights_of(finish(job_on(bucket, manifest, tmp_path / "second"))) == undisturbed
 
@@ -151,14 +165,18 @@ def test_many_threads_outlast_an_outage(bucket, s3_proxy):
     s3_proxy.away = True
     threading.Timer(4, setattr, [s3_proxy, "away", False]).start()
     with ThreadPoolExecutor(20) as pool:
-        list(pool.map(lambda number: storage.write_bytes(f"{bucket}/{number}", b"whole"), range(20)))
+        list(
+            pool.map(lambda number: storage.write_bytes(f"{bucket}/{number}", b"whole"), range(20))
+        )
     assert list(storage.list_files(bucket).values()) == [5] * 20
 
 
 def test_an_outage_that_does_not_end_is_named(bucket, s3_proxy, monkeypatch):
     monkeypatch.setattr(s3, "PATIENCE_SECONDS", 0)
     s3_proxy.away = True
-    with pytest.raises(RaygestError, match=f"{bucket}/file: the S3 server at {s3_proxy.url} does not answer"):
+    with pytest.raises(
+        RaygestError, match=f"{bucket}/file: the S3 server at {s3_proxy.url} does not answer"
+    ):
         storage.write_bytes(f"{bucket}/file", b"")
 
 
@@ -179,15 +197,22 @@ def test_a_bucket_is_followed_to_its_region(s3_proxy, tmp_path, monkeypatch):
     with running([BIN / "moto_server", "--host=127.0.0.1", f"--port={port}"], tmp_path / "log"):
         wait_for(lambda: listening(port))
         place = {"LocationConstraint": "eu-central-1"}
-        boto3.client("s3", "eu-central-1").create_bucket(Bucket="abroad", CreateBucketConfiguration=place)
+        boto3.client("s3", "eu-central-1").create_bucket(
+            Bucket="abroad", CreateBucketConfiguration=place
+        )
         storage.write_bytes("s3://abroad/file", b"whole")
         filesystem, path = storage.arrow_filesystem("s3://abroad/file")
-        assert (filesystem.region, filesystem.open_input_file(path).read()) == ("eu-central-1", b"whole")
+        assert (filesystem.region, filesystem.open_input_file(path).read()) == (
+            "eu-central-1",
+            b"whole",
+        )
 
 
 def test_two_jobs_can_fill_the_store_at_once(manifest, tmp_path, undisturbed):
     with ThreadPoolExecutor(2) as pool:
-        jobs = list(pool.map(lambda name: job_on(str(tmp_path / "frames"), manifest, tmp_path / name), "ab"))
+        jobs = list(
+            pool.map(lambda name: job_on(str(tmp_path / "frames"), manifest, tmp_path / name), "ab")
+        )
     assert [weights_of(finish(job)) for job in jobs] == [undisturbed] * 2
 
 
@@ -197,9 +222,14 @@ def test_a_folder_in_use_is_refused_until_its_job_is_dead(place, tmp_path, reque
     monkeypatch.setattr(lock, "RENEWAL_SECONDS", 0.3)
     code = "from raygest.storage import lock\nlock.RENEWAL_SECONDS = 0.3\n"
     code += f"with lock.locked({folder!r}): print(flush=True); input()"
-    with subprocess.Popen([sys.executable, "-c", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+    with subprocess.Popen(
+        [sys.executable, "-c", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as holder:
         holder.stdout.readline()
-        with pytest.raises(InputError, match="another job is using this folder"), storage.locked(folder):
+        with (
+            pytest.raises(InputError, match="another job is using this folder"),
+            storage.locked(folder),
+        ):
             pass
         holder.kill()
     with storage.locked(folder):
@@ -210,9 +240,19 @@ def test_a_folder_in_use_is_refused_until_its_job_is_dead(place, tmp_path, reque
     ("variables", "data", "status", "cause"),
     [
         ({"AWS_SECRET_ACCESS_KEY": "wrong"}, "s3://raygest/data", 2, "the AWS secret key is wrong"),
-        ({"AWS_ACCESS_KEY_ID": "nobody"}, "s3://raygest/data", 2, "the server does not know the AWS access key"),
+        (
+            {"AWS_ACCESS_KEY_ID": "nobody"},
+            "s3://raygest/data",
+            2,
+            "the server does not know the AWS access key",
+        ),
         ({}, "s3://absent/data", 2, "no such bucket"),
-        ({"AWS_ENDPOINT_URL": f"http://127.0.0.1:{free_ports(1)[0]}"}, "s3://raygest/data", 1, "does not answer"),
+        (
+            {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{free_ports(1)[0]}"},
+            "s3://raygest/data",
+            1,
+            "does not answer",
+        ),
     ],
 )
 def test_what_cannot_succeed_gets_one_line(s3_proxy, monkeypatch, variables, data, status, cause):
@@ -220,12 +260,18 @@ def test_what_cannot_succeed_gets_one_line(s3_proxy, monkeypatch, variables, dat
         require(shutil.which("weed"), "moto accepts any key")
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
-    for arguments in (["check", data], ["predict", "model", "clip.mp4", f"--out={data}"], ["report", data]):
+    for arguments in (
+        ["check", data],
+        ["predict", "model", "clip.mp4", f"--out={data}"],
+        ["report", data],
+    ):
         (line,) = raygest(*arguments, status=status).splitlines()
         assert line.startswith(f"error: {data}: ") and cause in line
 
 
-def test_a_read_only_bucket_is_named_and_nothing_is_said_to_be_cleared(manifest, bucket, s3_proxy, monkeypatch):
+def test_a_read_only_bucket_is_named_and_nothing_is_said_to_be_cleared(
+    manifest, bucket, s3_proxy, monkeypatch
+):
     require(shutil.which("weed"), "moto accepts any key")
     storage.write_bytes(f"{bucket}/frames/video.arrow", b"")
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", "reader")
@@ -233,13 +279,19 @@ def test_a_read_only_bucket_is_named_and_nothing_is_said_to_be_cleared(manifest,
     s3.client.cache_clear()
     (line,) = raygest("store", "--clear", status=2).splitlines()
     assert line.startswith(f"error: {bucket}/frames") and "access was denied" in line
-    with pytest.raises(InputError, match=f"{bucket}/run/.lock: access was denied"), claim(f"{bucket}/run", "", {}):
+    with (
+        pytest.raises(InputError, match=f"{bucket}/run/.lock: access was denied"),
+        claim(f"{bucket}/run", "", {}),
+    ):
         pass
 
 
 def test_a_key_that_a_batch_does_not_delete_is_named(s3_proxy):
     """AWS's answer is given by hand, since SeaweedFS refuses the whole batch."""
-    with Stubber(s3.client()) as server, pytest.raises(InputError, match="s3://raygest/b: access was denied"):
+    with (
+        Stubber(s3.client()) as server,
+        pytest.raises(InputError, match="s3://raygest/b: access was denied"),
+    ):
         server.add_response("delete_objects", {"Errors": [{"Key": "b", "Code": "AccessDenied"}]})
         s3.delete("raygest", ["a", "b"])
 
@@ -249,22 +301,33 @@ def test_a_key_that_a_batch_does_not_delete_is_named(s3_proxy):
     [
         lambda: torch.empty(1 << 60, dtype=torch.uint8),
         Mock(side_effect=torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB.")),
-        Mock(side_effect=RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`")),
+        Mock(
+            side_effect=RuntimeError(
+                "CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`"
+            )
+        ),
     ],
 )
 def test_too_little_memory_gets_one_line(manifest, trained, tmp_path, monkeypatch, run_out):
     """A GPU's errors are raised by hand, so that this runs anywhere."""
     monkeypatch.setattr(Step, "__call__", lambda *_: run_out())
-    with pytest.raises(RecipeError, match=r"^.*too little memory for batch_size=6 at size=16; lower.*$"):
+    with pytest.raises(
+        RecipeError, match=r"^.*too little memory for batch_size=6 at size=16; lower.*$"
+    ):
         finish(fold_job(manifest, tmp_path / "fold"))
     monkeypatch.setattr(SlidingResNet3D, "forward", lambda *_: run_out())
-    (line,) = raygest("predict", f"{trained.folder}/model", Path(manifest).with_name("A1.mp4"), status=1).splitlines()
+    (line,) = raygest(
+        "predict", f"{trained.folder}/model", Path(manifest).with_name("A1.mp4"), status=1
+    ).splitlines()
     assert "too little memory for predicting at size=24" in line
 
 
 def test_a_cluster_that_is_not_there_is_not_waited_for(monkeypatch):
     monkeypatch.setenv("RAY_ADDRESS", address := f"127.0.0.1:{free_ports(1)[0]}")
-    with pytest.raises(InputError, match=f"RAY_ADDRESS={address}: no Ray cluster answers there"), connected():
+    with (
+        pytest.raises(InputError, match=f"RAY_ADDRESS={address}: no Ray cluster answers there"),
+        connected(),
+    ):
         pass
 
 
@@ -307,7 +370,10 @@ def test_a_kill_while_the_sqlite_store_is_made_does_not_spoil_it(home):
 
 def test_a_listing_goes_past_a_thousand_keys(manifest, bucket):
     folder = Path(manifest).parent
-    files = {f"Task_{user}001.mp4": (folder / f"{source}1.mp4").read_bytes() for user, source in ("AA", "ZB")}
+    files = {
+        f"Task_{user}001.mp4": (folder / f"{source}1.mp4").read_bytes()
+        for user, source in ("AA", "ZB")
+    }
     files |= {f"transcriptions/Task_{user}001.txt": b"1 9 G1" for user in "AZ"}
     files |= {f"Task_B{number:04}.log": b"" for number in range(1050)}
     with ThreadPoolExecutor(8) as pool:
@@ -324,6 +390,8 @@ def test_a_listing_goes_past_a_thousand_keys(manifest, bucket):
 
 
 def test_the_store_is_shown_and_cleared(manifest):
-    store.ensure_clip(store.frame_store(), TINY, read_dataset(manifest).recordings[0])
+    store.ensure_stored(store.frame_store(), TINY, read_dataset(manifest).recordings[0])
     assert "frames: 1 files" in raygest("store")
-    assert "cleared 1 files" in raygest("store", "--clear") and "frames: 0 files" in raygest("store")
+    assert "cleared 1 files" in raygest("store", "--clear") and "frames: 0 files" in raygest(
+        "store"
+    )

@@ -14,7 +14,10 @@ def read(tmp_path):
 
 
 def test_choices_ranges_and_single_values(read):
-    assert read("size = [64, 112]\nepochs = 3").grid() == [{"size": 64, "epochs": 3}, {"size": 112, "epochs": 3}]
+    assert read("size = [64, 112]\nepochs = 3").grid() == [
+        {"size": 64, "epochs": 3},
+        {"size": 112, "epochs": 3},
+    ]
     assert read("learning_rate = { low = 1e-4, high = 1e-3, log = true }").keys == {
         "learning_rate": Range(low=1e-4, high=1e-3, log=True)
     }

@@ -32,7 +32,10 @@ def test_a_failed_write_leaves_the_earlier_file(folder):
 
 
 def test_a_missing_file_is_named(folder):
-    with pytest.raises(InputError, match=r"gone\.avi: no such file"), storage.reading(storage.join(folder, "gone.avi")):
+    with (
+        pytest.raises(InputError, match=r"gone\.avi: no such file"),
+        storage.reading(storage.join(folder, "gone.avi")),
+    ):
         pass
 
 

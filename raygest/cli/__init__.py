@@ -28,9 +28,13 @@ for command in (
 
 def main(arguments: Sequence[str] | None = None) -> None:
     environment.prepare()
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # `ray job stop` cleans up as Ctrl-C does.
+    signal.signal(
+        signal.SIGTERM, signal.default_int_handler
+    )  # `ray job stop` cleans up as Ctrl-C does.
     try:
-        for location in re.findall(r"s3://.*", "\n".join(sys.argv[1:] if arguments is None else arguments)):
+        for location in re.findall(
+            r"s3://.*", "\n".join(sys.argv[1:] if arguments is None else arguments)
+        ):
             storage.require_reachable(location)
         app(arguments, prog_name="raygest")
     except RaygestError as error:

@@ -5,11 +5,13 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from raygest.cli.options import Data, Json, RecipeName, Settings
+from raygest.cli.options import Data, Json, RecipeName, SetOptions
 from raygest.errors import InputError
 
 
-def check(data: Data, recipe: RecipeName = None, settings: Settings = None, as_json: Json = False) -> None:
+def check(
+    data: Data, recipe: RecipeName = None, settings: SetOptions = None, as_json: Json = False
+) -> None:
     """List the videos, users and gestures of DATA, and every problem with them."""
     from raygest.cli.terminal import plain_console, plain_table
     from raygest.config import load_recipe, recipe_name
@@ -33,11 +35,16 @@ def check(data: Data, recipe: RecipeName = None, settings: Settings = None, as_j
         print(json.dumps({"videos": len(rows), **totals, **lists, "recordings": rows}, indent=1))
         raise Exit(InputError.exit_status if dataset.problems else 0)
     if rows:
-        console, table = (plain_console(), plain_table("Video", "User", "Frames", "Labelled", "Segments"))
+        console, table = (
+            plain_console(),
+            plain_table("Video", "User", "Frames", "Labelled", "Segments"),
+        )
         for row in rows:
             table.add_row(*map(str, row.values()))
         console.print(table)
-        print(f"{len(rows)} videos, {totals['segments']} segments, {totals['labelled_frames']} labelled frames")
+        print(
+            f"{len(rows)} videos, {totals['segments']} segments, {totals['labelled_frames']} labelled frames"
+        )
         print(f"Users: {', '.join(dataset.users)}\nGestures: {', '.join(dataset.gestures)}")
     for note in dataset.notes:
         print(f"Note: {note}")
@@ -47,11 +54,16 @@ def check(data: Data, recipe: RecipeName = None, settings: Settings = None, as_j
 
 def score(
     truth: Annotated[str, Argument(metavar="TRUTH", help="A label file, or a folder of them.")],
-    predicted: Annotated[str, Argument(metavar="PREDICTED", help="Likewise. Folders are matched by file stem.")],
+    predicted: Annotated[
+        str, Argument(metavar="PREDICTED", help="Likewise. Folders are matched by file stem.")
+    ],
     fps: Annotated[
-        float | None, Option(min=1e-3, max=1e4, help="The frame rate, to compare seconds with frames.")
+        float | None,
+        Option(min=1e-3, max=1e4, help="The frame rate, to compare seconds with frames."),
     ] = None,
-    tier: Annotated[str, Option(metavar="NAME", help="The tier or subject to read, where a file has several.")] = "",
+    tier: Annotated[
+        str, Option(metavar="NAME", help="The tier or subject to read, where a file has several.")
+    ] = "",
     as_json: Json = False,
 ) -> None:
     """Score label files from any tool with the paper's metrics."""
@@ -62,11 +74,15 @@ def score(
     if as_json:
         print(json.dumps(scores, indent=1))
     else:
-        plain_console().print(score_table("Video", scores["videos"] | {"(mean)": scores["summary"]}))
+        plain_console().print(
+            score_table("Video", scores["videos"] | {"(mean)": scores["summary"]})
+        )
 
 
 def store(
-    clear: Annotated[bool, Option("--clear", help="Delete it all. Jobs rebuild what they need.")] = False,
+    clear: Annotated[
+        bool, Option("--clear", help="Delete it all. Jobs rebuild what they need.")
+    ] = False,
 ) -> None:
     """Show the frame store and this machine's cache of it. Do not clear them while a job runs."""
     from raygest import storage
@@ -83,12 +99,17 @@ def store(
 
 
 def report(
-    runs: Annotated[list[str], Argument(metavar="RUN...", help="Run folders. The others are compared with the first.")],
+    runs: Annotated[
+        list[str],
+        Argument(metavar="RUN...", help="Run folders. The others are compared with the first."),
+    ],
     out: Annotated[
-        str | None, Option(metavar="FILE", help="An .html page, or the main table as .tex, .md or .csv.")
+        str | None,
+        Option(metavar="FILE", help="An .html page, or the main table as .tex, .md or .csv."),
     ] = None,
     export: Annotated[
-        str | None, Option(metavar="FOLDER", help="Also write every table, and every figure as SVG.")
+        str | None,
+        Option(metavar="FOLDER", help="Also write every table, and every figure as SVG."),
     ] = None,
 ) -> None:
     """Write the report of a run, or a comparison of several."""

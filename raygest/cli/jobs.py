@@ -13,7 +13,7 @@ from raygest.cli.options import (
     RecipeName,
     Register,
     Repeats,
-    Settings,
+    SetOptions,
     Split,
     Workers,
     names,
@@ -24,7 +24,7 @@ def louo(
     data: OptionalData = None,
     out: Out = None,
     recipe: RecipeName = None,
-    settings: Settings = None,
+    settings: SetOptions = None,
     split: Split = "user",
     folds: Folds = "",
     repeats: Repeats = 1,
@@ -38,22 +38,37 @@ def louo(
     with Terminal() as terminal:
         from raygest.workflows.louo import Study, louo
 
-        louo(Study(data, out, recipe, settings or (), split, names(folds), repeats, workers, register), terminal)
+        louo(
+            Study(
+                data, out, recipe, settings or (), split, names(folds), repeats, workers, register
+            ),
+            terminal,
+        )
 
 
 def tune(
-    space: Annotated[str, Option(metavar="FILE", help="TOML: recipe keys, each with choices or a range.")],
+    space: Annotated[
+        str, Option(metavar="FILE", help="TOML: recipe keys, each with choices or a range.")
+    ],
     data: OptionalData = None,
-    candidates: Annotated[int, Option(min=1, max=10_000, metavar="N", help="Candidates in each search.")] = 8,
-    inner_folds: Annotated[int, Option(min=2, metavar="N", help="Groups of users that score a candidate.")] = 3,
+    candidates: Annotated[
+        int, Option(min=1, max=10_000, metavar="N", help="Candidates in each search.")
+    ] = 8,
+    inner_folds: Annotated[
+        int, Option(min=2, metavar="N", help="Groups of users that score a candidate.")
+    ] = 3,
     metric: Annotated[
         str | None, Option(metavar="MODE/METRIC", help="What to raise. Default: window/accuracy.")
     ] = None,
-    grid: Annotated[bool, Option("--grid", help="Try every combination of the choices, to the end.")] = False,
-    plain: Annotated[bool, Option("--plain", help="One search on all users. Its score is a selection score.")] = False,
+    grid: Annotated[
+        bool, Option("--grid", help="Try every combination of the choices, to the end.")
+    ] = False,
+    plain: Annotated[
+        bool, Option("--plain", help="One search on all users. Its score is a selection score.")
+    ] = False,
     out: Out = None,
     recipe: RecipeName = None,
-    settings: Settings = None,
+    settings: SetOptions = None,
     split: Split = "user",
     folds: Folds = "",
     repeats: Repeats = 1,
@@ -66,9 +81,11 @@ def tune(
     _check_recipe(recipe, data, settings)
     with Terminal() as terminal:
         from raygest.workflows.louo import Study
-        from raygest.workflows.search import Search, tune
+        from raygest.workflows.tune import Search, tune
 
-        study = Study(data, out, recipe, settings or (), split, names(folds), repeats, workers, register)
+        study = Study(
+            data, out, recipe, settings or (), split, names(folds), repeats, workers, register
+        )
         tune(study, Search(space, candidates, inner_folds, metric, grid, plain), terminal)
 
 

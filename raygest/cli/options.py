@@ -9,16 +9,31 @@ DATA_HELP = "A JIGSAWS task folder or a manifest CSV, on disk or at s3://."
 
 Data = Annotated[str, Argument(metavar="DATA", help=DATA_HELP)]
 OptionalData = Annotated[
-    str | None, Argument(metavar="[DATA]", help=f"{DATA_HELP} Default: RAYGEST_DATA, or else generated videos.")
+    str | None,
+    Argument(
+        metavar="[DATA]", help=f"{DATA_HELP} Default: RAYGEST_DATA, or else generated videos."
+    ),
 ]
-Out = Annotated[str | None, Option(metavar="RUN", help="The run folder. Default: one under RAYGEST_HOME/runs.")]
+Out = Annotated[
+    str | None, Option(metavar="RUN", help="The run folder. Default: one under RAYGEST_HOME/runs.")
+]
 RecipeName = Annotated[
     str | None,
-    Option("--recipe", metavar="NAME|FILE", help="A shipped recipe or a TOML file. Default: RAYGEST_RECIPE, or fast."),
+    Option(
+        "--recipe",
+        metavar="NAME|FILE",
+        help="A shipped recipe or a TOML file. Default: RAYGEST_RECIPE, or fast.",
+    ),
 ]
-Settings = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Changes a recipe key. Repeatable.")]
-Folds = Annotated[str, Option(metavar="B,C", help="The folds to run. Default: all.", show_default=False)]
-Repeats = Annotated[int, Option(min=1, max=100, metavar="N", help="Runs of each fold, with different seeds.")]
+SetOptions = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Changes a recipe key. Repeatable.")
+]
+Folds = Annotated[
+    str, Option(metavar="B,C", help="The folds to run. Default: all.", show_default=False)
+]
+Repeats = Annotated[
+    int, Option(min=1, max=100, metavar="N", help="Runs of each fold, with different seeds.")
+]
 Workers = Annotated[int, Option(min=1, metavar="N", help="Data-parallel workers for each fold.")]
 Split = Annotated[
     str,
@@ -27,10 +42,16 @@ Split = Annotated[
         help="What a fold holds out: a user, a trial, one of K groups of users, or what split files say.",
     ),
 ]
-Register = Annotated[str | None, Option(metavar="NAME", help="Also fit a model on all users, and register it.")]
-ModelName = Annotated[str, Argument(metavar="MODEL", help="models:/name@alias, models:/name/3 or a model's folder.")]
+Register = Annotated[
+    str | None, Option(metavar="NAME", help="Also fit a model on all users, and register it.")
+]
+ModelName = Annotated[
+    str, Argument(metavar="MODEL", help="models:/name@alias, models:/name/3 or a model's folder.")
+]
 Json = Annotated[bool, Option("--json", help="Print JSON and nothing else.")]
 
 
 def names(commas: str) -> list[str]:
-    return [name.strip() for name in next(csv.reader([commas], skipinitialspace=True)) if name.strip()]
+    return [
+        name.strip() for name in next(csv.reader([commas], skipinitialspace=True)) if name.strip()
+    ]

@@ -10,15 +10,22 @@ from typing import Any, Self
 
 from rich import box
 from rich.console import Console
-from rich.progress import BarColumn, Progress, SpinnerColumn, TaskProgressColumn, TextColumn, TimeElapsedColumn
+from rich.progress import (
+    BarColumn,
+    Progress,
+    SpinnerColumn,
+    TaskProgressColumn,
+    TextColumn,
+    TimeElapsedColumn,
+)
 from rich.table import Table
 
 from raygest import storage
 from raygest.errors import RaygestError
 from raygest.metrics.scores import TITLES
 from raygest.report.notes import notes_on
-from raygest.report.text import look_ahead
-from raygest.workflows.display import Display
+from raygest.runs.display import Display
+from raygest.text import look_ahead
 
 MEASURE_SECONDS = 15  # Of steady work, before a time is promised.
 PLAIN_UPDATE_SECONDS = 60
@@ -111,7 +118,10 @@ class Terminal(Display):
             left = ""
             if now - self._began >= MEASURE_SECONDS and self._gained > 0:
                 left = f"about {duration(max(0, self._total - self._done) * (now - self._began) / self._gained)} left"
-                is_due = not self._console.is_terminal and now - (self._said_at or 0) > PLAIN_UPDATE_SECONDS
+                is_due = (
+                    not self._console.is_terminal
+                    and now - (self._said_at or 0) > PLAIN_UPDATE_SECONDS
+                )
                 if self._said_at is None or is_due:
                     self.say(f"{self._title}: {min(1, self._done / self._total):.0%}, {left}.")
                     self._said_at = now
@@ -142,7 +152,9 @@ class Terminal(Display):
         except OSError as error:  # Libraries do not expect a print to fail.
             if error.errno not in storage.NO_ROOM:
                 raise
-            raise RaygestError(f"{error.filename or f'{log} or a temporary file'}: {error.strerror}") from None
+            raise RaygestError(
+                f"{error.filename or f'{log} or a temporary file'}: {error.strerror}"
+            ) from None
         finally:
             _redirect(originals)
             for descriptor in originals.values():

@@ -13,21 +13,27 @@ from raygest.errors import InputError, RaygestError
 
 DEFAULT_GIB = 50
 SPARE_DISK_SHARE = 0.1
-IN_USE_SECONDS = 3600  # Evicting what a running job reads would only make it fetch the file again and again.
+IN_USE_SECONDS = (
+    3600  # Evicting what a running job reads would only make it fetch the file again and again.
+)
 
 
 def cache_folder() -> Path:
     return storage.local_home() / "cache"
 
 
-def cached_copy(location: str, size: Callable[[], int], stamp: int, is_sound: Callable[[str], bool]) -> str | None:
+def cached_copy(
+    location: str, size: Callable[[], int], stamp: int, is_sound: Callable[[str], bool]
+) -> str | None:
     """A local copy that has been verified since `stamp`, or None if there is no room for one."""
     path = cache_folder() / location.rpartition("/")[2]
     verified = path.with_suffix(".verified")
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
         with FileLock(path.with_suffix(".lock")):
-            if not (path.exists() and verified.exists() and int(verified.read_text() or 0) >= stamp):
+            if not (
+                path.exists() and verified.exists() and int(verified.read_text() or 0) >= stamp
+            ):
                 if not (path.exists() and is_sound(str(path))):
                     if not _reserve(path, size()):
                         return None
@@ -47,9 +53,14 @@ def _reserve(path: Path, size: int) -> bool:
     with FileLock(path.parent / ".lock"):
         path.unlink(missing_ok=True)
         storage.remove_partial(str(path.parent), IN_USE_SECONDS)
-        files = sorted((file.stat().st_mtime, file.stat().st_size, file) for file in path.parent.glob("*.arrow"))
+        files = sorted(
+            (file.stat().st_mtime, file.stat().st_size, file)
+            for file in path.parent.glob("*.arrow")
+        )
         disk = shutil.disk_usage(path.parent)
-        lacking = size - min(limit - sum(taken for _, taken, _ in files), disk.free - SPARE_DISK_SHARE * disk.total)
+        lacking = size - min(
+            limit - sum(taken for _, taken, _ in files), disk.free - SPARE_DISK_SHARE * disk.total
+        )
         for used_at, taken, file in files:
             if lacking > 0 and time.time() - used_at > IN_USE_SECONDS:
                 file.unlink()

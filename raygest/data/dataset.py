@@ -13,7 +13,7 @@ import numpy as np
 
 from raygest import storage
 from raygest.data.annotations import UNLABELLED, Annotation
-from raygest.data.catalog import Entry, read_catalog
+from raygest.data.catalog import CatalogEntry, read_catalog
 from raygest.data.video import Frame, Timeline, read_timeline
 from raygest.errors import InputError
 
@@ -56,12 +56,20 @@ class Recording:
             count += 1
             yield frame
         if self.annotation and count < self.frames - OVERRUN["frames"]:
-            raise InputError(f"{self.video}: only {count} of its {self.frames} frames can be decoded")
+            raise InputError(
+                f"{self.video}: only {count} of its {self.frames} frames can be decoded"
+            )
 
     def hashes(self) -> dict[str, str]:
         """Of the video's bytes and of the annotation's meaning, so that saving it anew changes nothing."""
-        meaning = self.annotation and [self.annotation.unit, [s[:3] for s in self.annotation.segments]]
-        return {"video": self.sha256, "annotation": hashlib.sha256(json.dumps(meaning).encode()).hexdigest()}
+        meaning = self.annotation and [
+            self.annotation.unit,
+            [s[:3] for s in self.annotation.segments],
+        ]
+        return {
+            "video": self.sha256,
+            "annotation": hashlib.sha256(json.dumps(meaning).encode()).hexdigest(),
+        }
 
 
 @dataclass
@@ -89,12 +97,16 @@ class Dataset:
         if len(self.problems) == 1:
             raise InputError(self.problems[0])
         if self.problems:
-            raise InputError("\n  ".join([f"{self.location}: {len(self.problems)} problems", *self.problems]))
+            raise InputError(
+                "\n  ".join([f"{self.location}: {len(self.problems)} problems", *self.problems])
+            )
 
 
 def natural_order(names: Iterable[str]) -> list[str]:
     """G2 before G10."""
-    return sorted(names, key=lambda name: (re.sub(r"\d+", lambda run: run[0].zfill(20), name), name))
+    return sorted(
+        names, key=lambda name: (re.sub(r"\d+", lambda run: run[0].zfill(20), name), name)
+    )
 
 
 def gestures_of(recordings: Iterable[Recording]) -> list[str]:
@@ -107,7 +119,11 @@ def read_dataset(data: str, camera: str = "capture1", *, for_training: bool = Tr
     entries = catalog.entries
     if for_training:
         entries = [entry for entry in entries if entry.annotation]
-        dataset.notes += [f"{e.video}: has no annotation, so is left out" for e in catalog.entries if not e.annotation]
+        dataset.notes += [
+            f"{e.video}: has no annotation, so is left out"
+            for e in catalog.entries
+            if not e.annotation
+        ]
     with ThreadPoolExecutor(8) as pool:
         for part in pool.map(_inspect, entries):
             dataset.recordings += part.recordings
@@ -119,7 +135,7 @@ def read_dataset(data: str, camera: str = "capture1", *, for_training: bool = Tr
     return dataset
 
 
-def _inspect(entry: Entry) -> Dataset:
+def _inspect(entry: CatalogEntry) -> Dataset:
     found = Dataset(entry.video)
     annotation = None
     try:
@@ -133,20 +149,32 @@ def _inspect(entry: Entry) -> Dataset:
         found.problems.append(str(error))
         return found
     frames, labelled = len(timeline.seconds), 0
-    if annotation and annotation.fps and abs(annotation.fps * timeline.duration_seconds - frames) > 1:
+    if (
+        annotation
+        and annotation.fps
+        and abs(annotation.fps * timeline.duration_seconds - frames) > 1
+    ):
         annotation = annotation.in_seconds(annotation.fps)
     if annotation:
-        labelled = int(np.sum(annotation.labels_at(np.arange(frames), timeline.seconds) != UNLABELLED))
+        labelled = int(
+            np.sum(annotation.labels_at(np.arange(frames), timeline.seconds) != UNLABELLED)
+        )
         _compare_lengths(annotation, entry.video, timeline, found)
         if not labelled and not found.problems:
-            found.problems.append(f"{annotation.location}: no frame of {entry.video} falls within a segment")
+            found.problems.append(
+                f"{annotation.location}: no frame of {entry.video} falls within a segment"
+            )
     if not found.problems:
-        recording = Recording(entry.name, entry.video, sha256, entry.user, entry.trial, frames, annotation, labelled)
+        recording = Recording(
+            entry.name, entry.video, sha256, entry.user, entry.trial, frames, annotation, labelled
+        )
         found.recordings.append(recording)
     return found
 
 
-def _compare_lengths(annotation: Annotation, video: str, timeline: Timeline, found: Dataset) -> None:
+def _compare_lengths(
+    annotation: Annotation, video: str, timeline: Timeline, found: Dataset
+) -> None:
     frames, unit = len(timeline.seconds), annotation.unit
     length = frames if unit == "frames" else timeline.duration_seconds
     holds = f"{video} holds {round(length, 3):.10g} {unit}"
@@ -172,7 +200,9 @@ def _clashes(dataset: Dataset) -> Iterator[str]:
             leak = f", under the users {twin.user!r} and {recording.user!r}, which would leak between folds"
             yield f"{twin.video} and {recording.video}: the same video twice{leak * (twin.user != recording.user)}"
     yield from case_clashes("user", ((r.user, r.video) for r in dataset.annotated))
-    yield from case_clashes("label", label_places(r.annotation for r in dataset.recordings if r.annotation))
+    yield from case_clashes(
+        "label", label_places(r.annotation for r in dataset.recordings if r.annotation)
+    )
 
 
 def label_places(annotations: Iterable[Annotation]) -> Iterator[tuple[str, str]]:
@@ -188,7 +218,7 @@ def case_clashes(kind: str, places: Iterable[tuple[str, str]]) -> Iterator[str]:
             yield f"{other_place}: the {kind} {other!r} differs only in case from {name!r} ({place})"
 
 
-def _unfit_for_training(dataset: Dataset, entries: list[Entry]) -> Iterator[str]:
+def _unfit_for_training(dataset: Dataset, entries: list[CatalogEntry]) -> Iterator[str]:
     yield from (f"{entry.video}: no user is given" for entry in entries if not entry.user)
     if not entries and not dataset.problems:
         yield f"{dataset.location}: no video has an annotation; give the CSV that lists them as DATA"

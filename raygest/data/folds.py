@@ -32,11 +32,15 @@ def make_folds(dataset: Dataset, split: str = "user") -> list[Fold]:
         folds = _holding_out(recordings, lambda recording: recording.user)
     elif split == "trial":
         if lacking := [recording.video for recording in recordings if not recording.trial]:
-            raise InputError(f"--split trial: {lacking[0]} has no trial; add a `trial` column to the manifest")
+            raise InputError(
+                f"--split trial: {lacking[0]} has no trial; add a `trial` column to the manifest"
+            )
         folds = _holding_out(recordings, lambda recording: recording.trial)
     elif split.isdecimal():
         if not 2 <= int(split) <= len(dataset.users):
-            raise InputError(f"--split {split}: the number of folds must be from 2 to the {len(dataset.users)} users")
+            raise InputError(
+                f"--split {split}: the number of folds must be from 2 to the {len(dataset.users)} users"
+            )
         folds = grouped_folds(recordings, int(split))
     else:
         return _from_files(recordings, storage.absolute(split))
@@ -58,13 +62,19 @@ def choose_folds(folds: list[Fold], wanted: Sequence[str]) -> list[Fold]:
     """The folds with the wanted names, or all if none is named."""
     names = [fold.name for fold in folds]
     if unknown := [name for name in wanted if name not in names]:
-        raise InputError(f"--folds: there is no fold {unknown[0]!r}; the folds are {', '.join(names)}")
+        raise InputError(
+            f"--folds: there is no fold {unknown[0]!r}; the folds are {', '.join(names)}"
+        )
     return [fold for fold in folds if not wanted or fold.name in wanted]
 
 
 def _holding_out(recordings: Sequence[Recording], group: Callable[[Recording], str]) -> list[Fold]:
     return [
-        Fold(name, tuple(r for r in recordings if group(r) != name), tuple(r for r in recordings if group(r) == name))
+        Fold(
+            name,
+            tuple(r for r in recordings if group(r) != name),
+            tuple(r for r in recordings if group(r) == name),
+        )
         for name in natural_order(set(map(group, recordings)))
     ]
 
@@ -74,7 +84,9 @@ def _from_files(recordings: Sequence[Recording], folder: str) -> list[Fold]:
     files: dict[str, dict[str, str]] = {}
     for path in visible_files(folder):
         match = BUNDLE.fullmatch(path.name) or LISTING.fullmatch(path.name)
-        if match and not re.fullmatch(r"itr_(?!1$)\d+", path.parent.name):  # A fold is read from its first iteration.
+        if match and not re.fullmatch(
+            r"itr_(?!1$)\d+", path.parent.name
+        ):  # A fold is read from its first iteration.
             name = match.groupdict().get("fold") or str(path.parent).removesuffix("/itr_1")
             files.setdefault(name, {})[match["side"].lower()] = storage.join(folder, str(path))
     folds = []
@@ -83,9 +95,13 @@ def _from_files(recordings: Sequence[Recording], folder: str) -> list[Fold]:
         if len(sides) == 1:
             ((side, listed),) = sides.items()
             taken = _names(listed)
-            sides["test" if side == "train" else "train"] = tuple(r for r in recordings if r.name not in taken)
+            sides["test" if side == "train" else "train"] = tuple(
+                r for r in recordings if r.name not in taken
+            )
         if both := _names(sides["train"]) & _names(sides["test"]):
-            raise InputError(f"{files[name]['test']}: {min(both)} is also in the fold's training list")
+            raise InputError(
+                f"{files[name]['test']}: {min(both)} is also in the fold's training list"
+            )
         if sides["test"] and not sides["train"]:
             raise InputError(f"{folder}: the fold {name} has nothing to train on")
         if sides["test"]:  # One of JIGSAWS's tasks has a user with no trials.
@@ -108,7 +124,9 @@ def _listed(location: str, recordings: Sequence[Recording]) -> tuple[Recording, 
     known, names = _names(recordings), set()
     for number, path in listed_paths(location):
         if not (found := [name for name in (str(path), path.name, path.stem) if name in known]):
-            raise InputError(f"{location}, line {number}: DATA has no annotated video {path.stem!r}")
+            raise InputError(
+                f"{location}, line {number}: DATA has no annotated video {path.stem!r}"
+            )
         names.add(found[0])
     return tuple(recording for recording in recordings if recording.name in names)
 

@@ -52,7 +52,9 @@ def _frames(source: str) -> Iterator[Frame]:
     if re.fullmatch(r"\d+|/dev/video\d+", source):
         if sys.platform == "darwin":
             return _received(source, source, "avfoundation")
-        return _received(f"/dev/video{source}" if source.isdigit() else source, f"camera {source}", "v4l2")
+        return _received(
+            f"/dev/video{source}" if source.isdigit() else source, f"camera {source}", "v4l2"
+        )
     if "://" in source and not storage.is_s3(source):
         return _received(source, without_passwords(source), None)
     return _played(source)
@@ -65,7 +67,9 @@ def _received(address: str, name: str, kind: str | None) -> Iterator[Frame]:
                 raise InputError(f"{name}: sends no video")
             yield from _paced(timed_frames(container.streams.video[0]))
     except (av.FFmpegError, ValueError) as error:
-        raise InputError(f"{name}: cannot be read ({getattr(error, 'strerror', 'no such kind of source')})") from None
+        raise InputError(
+            f"{name}: cannot be read ({getattr(error, 'strerror', 'no such kind of source')})"
+        ) from None
 
 
 def _played(source: str) -> Iterator[Frame]:

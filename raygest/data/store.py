@@ -28,7 +28,7 @@ OPEN_FILES = 128
 
 
 @dataclass(frozen=True, eq=False)
-class Clip:
+class StoredVideo:
     """A video in the store. Position `i` is the frame on display at `i / store_fps` seconds."""
 
     location: str
@@ -40,7 +40,9 @@ class Clip:
     def read(self, positions: Sequence[int] | np.ndarray) -> Iterator[np.ndarray]:
         """Read-only pictures, mapped from the file where it is local."""
         reader = _reader(self.location, self.stamp)
-        for batch, within in itertools.groupby(positions, lambda position: position // FRAMES_PER_BATCH):
+        for batch, within in itertools.groupby(
+            positions, lambda position: position // FRAMES_PER_BATCH
+        ):
             pixels = _pixels(reader.get_batch(batch)).reshape(-1, *self.shape)
             yield from (pixels[position % FRAMES_PER_BATCH] for position in within)
 
@@ -54,7 +56,7 @@ def settings_of(recipe: Recipe) -> str:
     return f"{recipe.stored_side}px-{float(recipe.store_fps)}fps-{recipe.decoder}-v{VERSION}"
 
 
-def ensure_clip(store: str, recipe: Recipe, recording: Recording) -> tuple[Clip, bool]:
+def ensure_stored(store: str, recipe: Recipe, recording: Recording) -> tuple[StoredVideo, bool]:
     """The clip of a video, and whether it had to be decoded because it was missing or damaged."""
     location = storage.join(store, f"{recording.sha256[:32]}-{settings_of(recipe)}.arrow")
     clip = _verified(location) if storage.is_file(location) else None
@@ -62,16 +64,23 @@ def ensure_clip(store: str, recipe: Recipe, recording: Recording) -> tuple[Clip,
     if clip is None:
         with recording.opened() as path, storage.writing(location, durable=False) as target:
             frames = video.decode(path, recording.video, recipe.decoder, threads=1)
-            samples = video.Sampler(recipe.store_fps, recipe.stored_side).over(recording.verified(frames))
+            samples = video.Sampler(recipe.store_fps, recipe.stored_side).over(
+                recording.verified(frames)
+            )
             clip = _write(samples, str(target), location)
     return clip, is_new
 
 
-def _write(samples: Iterator[video.Sample], path: str, location: str) -> Clip:
+def _write(samples: Iterator[video.Sample], path: str, location: str) -> StoredVideo:
     first = next(samples)
     samples = itertools.chain([first], samples)
     shape, picture = first.pixels.shape, pa.binary(first.pixels.size)
-    columns = {"frame": pa.int64(), "seconds": pa.float64(), "crc32": pa.uint32(), "pixels": picture}
+    columns = {
+        "frame": pa.int64(),
+        "seconds": pa.float64(),
+        "crc32": pa.uint32(),
+        "pixels": picture,
+    }
     schema = pa.schema(columns, metadata={"shape": json.dumps(shape)})
     frames: list[int] = []
     seconds: list[float] = []
@@ -84,10 +93,10 @@ def _write(samples: Iterator[video.Sample], path: str, location: str) -> Clip:
             writer.write_batch(pa.record_batch([numbers, times, sums, packed], schema=schema))
             frames += numbers
             seconds += times
-    return Clip(location, shape, np.array(frames), np.array(seconds), time.time_ns())
+    return StoredVideo(location, shape, np.array(frames), np.array(seconds), time.time_ns())
 
 
-def _verified(location: str) -> Clip | None:
+def _verified(location: str) -> StoredVideo | None:
     frames, seconds = [], []
     try:
         with _open(location) as file:
@@ -95,14 +104,20 @@ def _verified(location: str) -> Clip | None:
             shape = tuple(json.loads(reader.schema.metadata[b"shape"]))
             for batch in map(reader.get_batch, range(reader.num_record_batches)):
                 batch.validate()
-                numbers, times, sums = (batch[name].to_pylist() for name in ("frame", "seconds", "crc32"))
+                numbers, times, sums = (
+                    batch[name].to_pylist() for name in ("frame", "seconds", "crc32")
+                )
                 if sums != list(map(_checksum, numbers, times, _pixels(batch).reshape(-1, *shape))):
                     return None
                 frames += numbers
                 seconds += times
     except (pa.ArrowException, OSError, ValueError, KeyError, TypeError, struct.error):
         return None
-    return Clip(location, shape, np.array(frames), np.array(seconds), time.time_ns()) if frames else None
+    return (
+        StoredVideo(location, shape, np.array(frames), np.array(seconds), time.time_ns())
+        if frames
+        else None
+    )
 
 
 def _checksum(frame: int, seconds: float, pixels: np.ndarray) -> int:
@@ -124,5 +139,7 @@ def _reader(location: str, stamp: int) -> Any:
     """Maps a local file or the node's copy. What the cache has no room for is read from S3 in ranges."""
     if not storage.is_s3(location):
         return pa.ipc.open_file(pa.memory_map(location))
-    copy = cached_copy(location, lambda: _open(location).size(), stamp, lambda path: _verified(path) is not None)
+    copy = cached_copy(
+        location, lambda: _open(location).size(), stamp, lambda path: _verified(path) is not None
+    )
     return pa.ipc.open_file(pa.memory_map(copy) if copy else _open(location))

@@ -33,7 +33,9 @@ def generate(folder: str, users: str = "ABCD", trials: int = 2, rounds: int = 2)
             with storage.writing(storage.join(folder, f"{name}.mp4")) as path:
                 pictures = enumerate(_pictures(user, np.repeat(gestures, lengths), random))
                 write_timed(path, ((number / FPS, picture) for number, picture in pictures), FPS)
-            storage.write_bytes(storage.join(folder, f"{name}.csv"), _annotation(gestures, lengths).encode())
+            storage.write_bytes(
+                storage.join(folder, f"{name}.csv"), _annotation(gestures, lengths).encode()
+            )
             lines.append(f"{name}.mp4,{name}.csv,{user},{trial}")
     storage.write_bytes(manifest, "\n".join([*lines, ""]).encode())
     return manifest
@@ -43,9 +45,13 @@ def _pictures(user: str, gestures: np.ndarray, random: np.random.Generator) -> I
     style = np.random.default_rng(ord(user))
     tint, pixels_per_frame = style.uniform(0.7, 1, 3), style.uniform(0.7, 1)
     down, across = np.fft.fftfreq(SHAPE[0])[:, None, None], np.fft.fftfreq(SHAPE[1])[None, :, None]
-    spectrum = np.fft.fft2(random.normal(size=(*SHAPE, 1)), axes=(0, 1)) * np.exp(-200 * (down**2 + across**2))
+    spectrum = np.fft.fft2(random.normal(size=(*SHAPE, 1)), axes=(0, 1)) * np.exp(
+        -200 * (down**2 + across**2)
+    )
     for y, x in np.cumsum([DIRECTIONS[gesture] for gesture in gestures], axis=0) * pixels_per_frame:
-        pattern = np.fft.ifft2(spectrum * np.exp(-2j * np.pi * (down * y + across * x)), axes=(0, 1)).real
+        pattern = np.fft.ifft2(
+            spectrum * np.exp(-2j * np.pi * (down * y + across * x)), axes=(0, 1)
+        ).real
         yield ((128 + 110 * np.tanh(pattern / pattern.std())) * tint).astype(np.uint8)
 
 

@@ -51,7 +51,11 @@ class Timeline:
 def read_timeline(path: Path, name: str) -> Timeline:
     """`name` is what an error calls the file."""
     with _opened(path, name) as stream:
-        packets = (packet for packet in stream.container.demux(stream) if packet.size and not packet.is_discard)
+        packets = (
+            packet
+            for packet in stream.container.demux(stream)
+            if packet.size and not packet.is_discard
+        )
         pairs = [(_stamp(packet), packet.dts) for packet in packets]
         stamps = [shown for shown, _ in pairs]
         if not stamps:
@@ -61,8 +65,12 @@ def read_timeline(path: Path, name: str) -> Timeline:
         else:
             # Joined recordings restart their clock. Within each, sorting puts B-frames in order.
             times = np.array(stamps) * float(stream.time_base)
-            restarts = np.flatnonzero(np.diff(np.array([decoded for _, decoded in pairs], float)) < 0) + 1
-            steps = np.diff(np.concatenate([np.sort(stretch) for stretch in np.split(times, restarts)]))
+            restarts = (
+                np.flatnonzero(np.diff(np.array([decoded for _, decoded in pairs], float)) < 0) + 1
+            )
+            steps = np.diff(
+                np.concatenate([np.sort(stretch) for stretch in np.split(times, restarts)])
+            )
             seconds = np.r_[0, np.where(steps > 0, steps, _frame_seconds(stream)).cumsum()]
         _check_length(seconds[-1], name)
         last = seconds[-1] - seconds[-2] if len(seconds) > 1 else _frame_seconds(stream)
@@ -73,7 +81,9 @@ def decode(path: Path, name: str, decoder: str = "pyav", threads: int = 0) -> It
     """Every frame in display order, timed from the first. `threads=0` uses all cores."""
     with _opened(path, name) as stream:
         stream.thread_type, stream.thread_count = "AUTO", threads
-        frames = timed_frames(stream) if decoder == "pyav" else _with_decord(path, name, stream, threads)
+        frames = (
+            timed_frames(stream) if decoder == "pyav" else _with_decord(path, name, stream, threads)
+        )
         empty = True
         for frame in frames:
             _check_length(frame.seconds, name)
@@ -100,7 +110,11 @@ class Sampler:
     def end_seconds(self) -> float:
         """The last frame is taken to last as long as the one before."""
         last = self._shown
-        return last.seconds + (self._shown_seconds or last.nominal_seconds or 1 / self._fps) if last else 0
+        return (
+            last.seconds + (self._shown_seconds or last.nominal_seconds or 1 / self._fps)
+            if last
+            else 0
+        )
 
     def push(self, frame: Frame) -> Iterator[Sample]:
         """The samples that are settled once this frame is known."""
@@ -144,8 +158,12 @@ class Scaler:
             aspect = picture.width * frame.pixel_aspect / picture.height
             self._shape = round(self._side * max(1, 1 / aspect)), round(self._side * max(1, aspect))
         height, width = self._shape
-        scaled = self._reformatter.reformat(picture, width, height, "rgb24", interpolation="AREA", threads=1)
-        return np.rot90(centre(scaled.to_ndarray(), MAX_ASPECT * self._side), round(picture.rotation / 90))
+        scaled = self._reformatter.reformat(
+            picture, width, height, "rgb24", interpolation="AREA", threads=1
+        )
+        return np.rot90(
+            centre(scaled.to_ndarray(), MAX_ASPECT * self._side), round(picture.rotation / 90)
+        )
 
 
 def require_picture(picture: Any) -> None:
@@ -154,7 +172,9 @@ def require_picture(picture: Any) -> None:
         return
     if not isinstance(picture, av.VideoFrame):
         given = f"{picture.dtype} {list(picture.shape)}" if is_array else type(picture).__name__
-        raise InputError(f"a frame must be an av.VideoFrame or a uint8 array [height, width, 3], not {given}")
+        raise InputError(
+            f"a frame must be an av.VideoFrame or a uint8 array [height, width, 3], not {given}"
+        )
 
 
 def centre(pixels: np.ndarray, side: int) -> np.ndarray:
@@ -167,7 +187,9 @@ def timed_frames(stream: Any) -> Iterator[Frame]:
     """The frames of an open stream, on a clock that starts at 0 and never runs backwards."""
     is_avi = stream.container.format.name == "avi"
     stamped = (
-        _in_avi_order(stream) if is_avi else ((picture.pts, picture) for picture in stream.container.decode(stream))
+        _in_avi_order(stream)
+        if is_avi
+        else ((picture.pts, picture) for picture in stream.container.decode(stream))
     )
     unit, pixel_aspect = float(stream.time_base), float(stream.sample_aspect_ratio or 1)
     origin, seconds, nominal = None, 0.0, _frame_seconds(stream)

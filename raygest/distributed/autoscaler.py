@@ -32,9 +32,15 @@ def startable_workers() -> list[Resources]:
 
 
 def workers_of(config: Mapping[str, Any]) -> list[Resources]:
-    kinds = sorted(config.get("available_node_types", {}).values(), key=lambda k: -k.get("resources", {}).get("GPU", 0))
+    kinds = sorted(
+        config.get("available_node_types", {}).values(),
+        key=lambda k: -k.get("resources", {}).get("GPU", 0),
+    )
     most = config.get("max_workers", 0)
-    nodes = ([kind.get("resources", {})] * min(kind.get("max_workers", most), MOST_NODES_OF_A_KIND) for kind in kinds)
+    nodes = (
+        [kind.get("resources", {})] * min(kind.get("max_workers", most), MOST_NODES_OF_A_KIND)
+        for kind in kinds
+    )
     return list(itertools.chain(*nodes))[:most]
 
 
@@ -47,13 +53,17 @@ def kuberay_config() -> dict[str, Any]:
 
     try:
         namespace = Path(node_provider.IN_CLUSTER_TOKEN_PATH).with_name("namespace").read_text()
-        cluster = node_provider.KubernetesHttpApiClient(namespace).get(f"rayclusters/{os.environ['RAY_CLUSTER_NAME']}")
+        cluster = node_provider.KubernetesHttpApiClient(namespace).get(
+            f"rayclusters/{os.environ['RAY_CLUSTER_NAME']}"
+        )
     except FileNotFoundError:
         return {}
     except requests.RequestException as error:
         if error.response is not None and error.response.status_code == requests.codes.forbidden:
             return {}
-        raise RaygestError(f"Kubernetes did not say whether the cluster can grow ({one_line(error)})") from None
+        raise RaygestError(
+            f"Kubernetes did not say whether the cluster can grow ({one_line(error)})"
+        ) from None
     grows = cluster["spec"].get("enableInTreeAutoscaling")
     return autoscaling_config._derive_autoscaling_config_from_ray_cr(cluster) if grows else {}
 
@@ -63,6 +73,9 @@ def _launcher_config() -> dict[str, Any]:
     session = ray.get_runtime_context().get_session_name()
     for process in psutil.process_iter(["cmdline"]):
         options = dict(word.split("=", 1) for word in process.info["cmdline"] or () if "=" in word)
-        if "--autoscaling-config" in options and session in Path(options.get("--logs-dir", "")).parts:
+        if (
+            "--autoscaling-config" in options
+            and session in Path(options.get("--logs-dir", "")).parts
+        ):
             return yaml.safe_load(Path(options["--autoscaling-config"]).expanduser().read_text())
     return {}

@@ -17,7 +17,9 @@ from raygest.errors import InputError, RaygestError, one_line
 
 # No secrets are passed on, since a runtime environment is shown in Ray's logs.
 PASSED_ON = ("RAYGEST_CACHE_GIB", "RAYGEST_CHECKPOINT_SECONDS")
-LONGEST_TEMPORARY_FOLDER = 19  # Ray's sockets lie 84 bytes below it, and their paths cannot pass 103.
+LONGEST_TEMPORARY_FOLDER = (
+    19  # Ray's sockets lie 84 bytes below it, and their paths cannot pass 103.
+)
 
 
 @contextmanager
@@ -25,10 +27,14 @@ def connected() -> Iterator[None]:
     if ray.is_initialized():
         yield
         return
-    variables = environment.WORKERS | {name: os.environ[name] for name in PASSED_ON if name in os.environ}
+    variables = environment.WORKERS | {
+        name: os.environ[name] for name in PASSED_ON if name in os.environ
+    }
     usual = tempfile.gettempdir()
     parent = usual if len(os.fsencode(usual)) <= LONGEST_TEMPORARY_FOLDER else "/tmp"
-    with tempfile.TemporaryDirectory(prefix="ray", dir=parent, ignore_cleanup_errors=True) as scratch:
+    with tempfile.TemporaryDirectory(
+        prefix="ray", dir=parent, ignore_cleanup_errors=True
+    ) as scratch:
         try:
             if environment.has_cluster():
                 _join(variables)
@@ -42,10 +48,18 @@ def connected() -> Iterator[None]:
 def _join(variables: dict[str, str]) -> None:
     address = os.environ["RAY_ADDRESS"]
     if "://" in address:
-        raise InputError(f"RAY_ADDRESS={address}: a job must run on the cluster; use `ray job submit jobs/louo.py`")
+        raise InputError(
+            f"RAY_ADDRESS={address}: a job must run on the cluster; use `ray job submit jobs/louo.py`"
+        )
     # Ray refuses a variable that the job was submitted with, even at the same value.
-    submitted = json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}")).get("runtime_env") or {}
-    variables = {name: value for name, value in variables.items() if name not in submitted.get("env_vars", ())}
+    submitted = (
+        json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}")).get("runtime_env") or {}
+    )
+    variables = {
+        name: value
+        for name, value in variables.items()
+        if name not in submitted.get("env_vars", ())
+    }
     try:
         host, _, port = address.rpartition(":")
         if port.isdecimal():  # Ray would knock for minutes.
@@ -59,8 +73,12 @@ def _start(variables: dict[str, str], scratch: str) -> None:
     # Ray's head probes the clouds' metadata addresses unless this file is in its home. Workers get the real home.
     Path(scratch, "ray_bootstrap_config.yaml").write_text("{}")
     runtime_env = {"env_vars": variables | {"HOME": str(Path.home())}}
-    with patch.dict(os.environ, HOME=scratch, RAY_TMPDIR=scratch, PYTHONUSERBASE=site.getuserbase()):
+    with patch.dict(
+        os.environ, HOME=scratch, RAY_TMPDIR=scratch, PYTHONUSERBASE=site.getuserbase()
+    ):
         try:
             ray.init("local", runtime_env=runtime_env)
         except Exception as error:
-            raise RaygestError(f"Ray did not start ({one_line(error)}); repeat the command") from None
+            raise RaygestError(
+                f"Ray did not start ({one_line(error)}); repeat the command"
+            ) from None

@@ -27,10 +27,19 @@ def survey(folders: Sequence[str], files: Sequence[str], say: Callable[[str], No
     nodes, gpu_memory = _largest_cluster(), 0
     if any(node.gpus for node in nodes):
         if not (gpu_memory := _once_there_is("GPU", _gpu_memory_bytes, say)):
-            raise InputError("Ray reports a GPU that torch cannot use; install a CUDA build of torch for the driver")
+            raise InputError(
+                "Ray reports a GPU that torch cannot use; install a CUDA build of torch for the driver"
+            )
     elif any(node.cpus for node in nodes) and not ray.cluster_resources().get("CPU"):
         _once_there_is("CPU", lambda: None, say)
-    if len(addresses := {node["NodeID"]: node["NodeManagerAddress"] for node in ray.nodes() if node["Alive"]}) > 1:
+    if (
+        len(
+            addresses := {
+                node["NodeID"]: node["NodeManagerAddress"] for node in ray.nodes() if node["Alive"]
+            }
+        )
+        > 1
+    ):
         _require_shared(folders, files, addresses)
     return [replace(node, gpu_memory_bytes=gpu_memory) for node in nodes]
 
@@ -38,7 +47,9 @@ def survey(folders: Sequence[str], files: Sequence[str], say: Callable[[str], No
 def require_room(placement: Placement) -> None:
     """For when nodes have been lost since the placement was made."""
     if sum(map(placement.workers_on, _largest_cluster())) < placement.workers:
-        raise RaygestError(f"the cluster has lost the room for one fold ({placement}); repeat the command to go on")
+        raise RaygestError(
+            f"the cluster has lost the room for one fold ({placement}); repeat the command to go on"
+        )
 
 
 def this_node() -> dict[str, str]:
@@ -50,7 +61,10 @@ def _largest_cluster() -> list[Node]:
     alive = [node["Resources"] for node in ray.nodes() if node["Alive"]]
     grown = [resources for resources in alive if HEAD in resources] + startable_workers()
     clusters = (list(map(_node, cluster)) for cluster in (alive, grown))
-    return max(clusters, key=lambda nodes: (sum(node.gpus for node in nodes), sum(node.cpus for node in nodes)))
+    return max(
+        clusters,
+        key=lambda nodes: (sum(node.gpus for node in nodes), sum(node.cpus for node in nodes)),
+    )
 
 
 def _node(resources: Resources) -> Node:
@@ -64,7 +78,9 @@ def _once_there_is(resource: str, question: Callable[[], T], say: Callable[[str]
     answer = ray.remote(num_cpus=cpus, num_gpus=gpus, max_calls=1)(question).remote()
     patience = 30 if ray.available_resources().get(resource) else 0
     while not ray.wait([answer], timeout=patience)[0]:
-        say(f"Waiting for a {resource}: the cluster has been asked for one, and none is up and free yet.")
+        say(
+            f"Waiting for a {resource}: the cluster has been asked for one, and none is up and free yet."
+        )
         patience = WAITING_NOTICE_SECONDS
     return ray.get(answer)
 
@@ -75,13 +91,17 @@ def _gpu_memory_bytes() -> int:
     return int(torch.cuda.get_device_properties(0).total_memory) if torch.cuda.is_available() else 0
 
 
-def _require_shared(folders: Sequence[str], files: Sequence[str], addresses: Mapping[str, str]) -> None:
+def _require_shared(
+    folders: Sequence[str], files: Sequence[str], addresses: Mapping[str, str]
+) -> None:
     markers = {folder: storage.join(folder, f".seen-{uuid.uuid4().hex}") for folder in folders}
     look, signs = ray.remote(num_cpus=0)(_first_unseen), markers | {file: file for file in files}
     try:
         for marker in markers.values():
             storage.write_bytes(marker, b"")
-        answers = ray.get([look.options(label_selector={NODE_ID: node}).remote(signs) for node in addresses])
+        answers = ray.get(
+            [look.options(label_selector={NODE_ID: node}).remote(signs) for node in addresses]
+        )
     finally:
         for marker in markers.values():
             storage.remove(marker)

@@ -38,10 +38,14 @@ class Placement:
         return "nccl" if self.gpus == 1 else "gloo"
 
     def workers_on(self, node: Node) -> int:
-        return int(min(node.cpus // self.cpus, node.gpus * int(1 / self.gpus) if self.gpus else math.inf))
+        return int(
+            min(node.cpus // self.cpus, node.gpus * int(1 / self.gpus) if self.gpus else math.inf)
+        )
 
     def __str__(self) -> str:
-        share = f"{self.cpus} CPU{'s' * (self.cpus > 1)}" + (f" and {self.gpus:.2g} GPU" if self.gpus else "")
+        share = f"{self.cpus} CPU{'s' * (self.cpus > 1)}" + (
+            f" and {self.gpus:.2g} GPU" if self.gpus else ""
+        )
         return f"{self.trials} at a time, each with {self.workers} worker{'s' * (self.workers > 1)} of {share}"
 
 
@@ -54,7 +58,9 @@ def step_bytes(recipe: Recipe, workers: int) -> float:
 def place(nodes: Sequence[Node], trials: int, workers: int, recipe: Recipe) -> Placement:
     need = step_bytes(recipe, workers)
     if with_gpus := [node for node in nodes if node.gpus]:
-        return _on_gpus(with_gpus, trials, workers, need * (2 if recipe.precision == "fp32" else 1) + GIB)
+        return _on_gpus(
+            with_gpus, trials, workers, need * (2 if recipe.precision == "fp32" else 1) + GIB
+        )
     if (cpus := sum(int(node.cpus) for node in nodes)) < workers:
         raise InputError(f"--workers {workers} needs {workers} CPUs, but the cluster has {cpus}")
     return _spread(nodes, [math.inf] * len(nodes), PROCESS_BYTES + 2 * need, trials, workers)
@@ -70,23 +76,36 @@ def _on_gpus(nodes: Sequence[Node], trials: int, workers: int, need: float) -> P
         fitting = min(node.gpu_memory_bytes for node in nodes) // need
         sharing = int(max(1, min(TRIALS_PER_GPU, fitting, math.ceil(trials / cards))))
     if (room := sum(min(node.gpus * sharing, int(node.cpus)) for node in nodes)) < workers:
-        raise InputError(f"--workers {workers} needs a CPU beside each GPU, but the cluster has room for {room}")
-    spread = _spread(nodes, [node.gpus * sharing for node in nodes], 3 * PROCESS_BYTES, trials, workers)
+        raise InputError(
+            f"--workers {workers} needs a CPU beside each GPU, but the cluster has room for {room}"
+        )
+    spread = _spread(
+        nodes, [node.gpus * sharing for node in nodes], 3 * PROCESS_BYTES, trials, workers
+    )
     return Placement(
-        spread.trials, workers, min(spread.cpus, MOST_CPUS_PER_GPU_WORKER), math.floor(100 / sharing) / 100
+        spread.trials,
+        workers,
+        min(spread.cpus, MOST_CPUS_PER_GPU_WORKER),
+        math.floor(100 / sharing) / 100,
     )
 
 
-def _spread(nodes: Sequence[Node], slots: Sequence[float], worker_bytes: float, trials: int, workers: int) -> Placement:
+def _spread(
+    nodes: Sequence[Node], slots: Sequence[float], worker_bytes: float, trials: int, workers: int
+) -> Placement:
     """As many trials as the nodes' slots and memory hold, with the CPUs divided among them.
 
     Memory is only an estimate, so one trial is tried whatever it says.
     """
 
     def room(cpus: int) -> int:
-        return int(sum(min(slot, node.cpus // cpus) for node, slot in zip(nodes, slots, strict=True)))
+        return int(
+            sum(min(slot, node.cpus // cpus) for node, slot in zip(nodes, slots, strict=True))
+        )
 
     in_memory = int(sum(max(1, node.memory_bytes // worker_bytes) for node in nodes if node.cpus))
     at_once = max(1, min(trials, min(room(1), in_memory) // workers))
     most = int(max(node.cpus for node in nodes))
-    return Placement(at_once, workers, next(c for c in range(most, 0, -1) if room(c) >= at_once * workers))
+    return Placement(
+        at_once, workers, next(c for c in range(most, 0, -1) if room(c) >= at_once * workers)
+    )

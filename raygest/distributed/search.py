@@ -12,8 +12,8 @@ from ray.tune.schedulers import ASHAScheduler, FIFOScheduler
 from ray.tune.search import Searcher
 
 from raygest import storage
-from raygest.distributed.trials import DRIVER_RESOURCES, StopOnFatal, fatal, run_config
-from raygest.distributed.workers import Crashed
+from raygest.distributed.train import Crashed
+from raygest.distributed.tune import DRIVER_RESOURCES, StopOnFatal, fatal, run_config
 from raygest.errors import RaygestError, RecipeError, one_line
 from raygest.space import Range, Space, is_whole
 
@@ -40,7 +40,9 @@ class Searches:
     inner_folds: Mapping[str, int]  # By the name of each search.
     candidates: int  # For each search, as are the next two.
     at_once: int
-    preset: Mapping[str, Sequence[Settings]]  # What comes first: a grid, or an earlier attempt's candidates.
+    preset: Mapping[
+        str, Sequence[Settings]
+    ]  # What comes first: a grid, or an earlier attempt's candidates.
     prunes: bool
     seed: int
 
@@ -68,17 +70,23 @@ def run_searches(
     storage.remove(scratch)
     stopper.raise_error()
     if results.errors:
-        raise RaygestError(f"a trial of the search was lost ({one_line(results.errors[0])}); repeat the command")
+        raise RaygestError(
+            f"a trial of the search was lost ({one_line(results.errors[0])}); repeat the command"
+        )
 
 
 def as_trainable(evaluate: Callable[[Settings], Iterator[dict[str, float]]]) -> Callable[..., None]:
     """For users' own Tuners. Its trials hold no CPU, which is left for their workers, but do count their memory."""
 
-    def trainable(config: Settings, evaluate: Callable[[Settings], Iterator[dict[str, float]]]) -> None:
+    def trainable(
+        config: Settings, evaluate: Callable[[Settings], Iterator[dict[str, float]]]
+    ) -> None:
         for metrics in evaluate(config):
             tune.report(metrics)
 
-    return tune.with_resources(tune.with_parameters(trainable, evaluate=evaluate), {"cpu": 0, "memory": DRIVER_BYTES})
+    return tune.with_resources(
+        tune.with_parameters(trainable, evaluate=evaluate), {"cpu": 0, "memory": DRIVER_BYTES}
+    )
 
 
 def ensure_ray() -> None:
@@ -93,28 +101,38 @@ def _trial(config: dict[str, Any], evaluate: Callable[[str, Settings], Iterator[
             tune.report({"score": score, "inner_fold": done, "error": ""})
     except (RecipeError, Crashed) as error:
         tune.report({"score": LOST, "inner_fold": done, "error": str(error)})
-    except RaygestError as error:  # An outage says nothing about the candidate, so must not decide the search.
+    except (
+        RaygestError
+    ) as error:  # An outage says nothing about the candidate, so must not decide the search.
         tune.report({"score": LOST, "inner_fold": done, "error": str(error), **fatal(error)})
 
 
 class _OptunaForEach(Searcher):
     """A study for each search. One that runs a candidate at a time does not depend on timing, so repeats exactly."""
 
-    def __init__(self, searches: Searches, most: int, watch: Callable[[Candidate, bool], None]) -> None:
+    def __init__(
+        self, searches: Searches, most: int, watch: Callable[[Candidate, bool], None]
+    ) -> None:
         super().__init__(metric="score", mode="max")
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         self._searches, self._most, self._watch = searches, most, watch
-        self._studies = {name: optuna.create_study(direction="maximize") for name in searches.inner_folds}
+        self._studies = {
+            name: optuna.create_study(direction="maximize") for name in searches.inner_folds
+        }
         self._asked: dict[str, list[Settings]] = {name: [] for name in self._studies}
         self._running: dict[str, tuple[Candidate, optuna.Trial]] = {}
-        self._distributions = {key: _distribution(key, values) for key, values in searches.space.keys.items()}
+        self._distributions = {
+            key: _distribution(key, values) for key, values in searches.space.keys.items()
+        }
 
     def __getstate__(self) -> dict[str, Any]:
         return {}  # Tune saves its searcher, but the run folder is what a search resumes from.
 
     def suggest(self, trial_id: str) -> Any:
         busy = [candidate.search for candidate, _ in self._running.values()]
-        unfinished = [name for name, asked in self._asked.items() if len(asked) < self._searches.candidates]
+        unfinished = [
+            name for name, asked in self._asked.items() if len(asked) < self._searches.candidates
+        ]
         if not unfinished:
             return Searcher.FINISHED
         free = [name for name in unfinished if busy.count(name) < self._searches.at_once]
@@ -135,7 +153,9 @@ class _OptunaForEach(Searcher):
             candidate.scores[result["inner_fold"] - 1 :] = [result["score"]]
         self._watch(candidate, False)
 
-    def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
+    def on_trial_complete(
+        self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
+    ) -> None:
         if result and not error:
             self.on_trial_result(trial_id, result)
         candidate, trial = self._running.pop(trial_id)
@@ -157,7 +177,9 @@ class _OptunaForEach(Searcher):
         # A new sampler for each draw makes it depend on the scores so far alone, however they came to be known.
         for attempt in itertools.count():
             seed = hash((self._searches.seed, len(asked), attempt)) % 2**32
-            study.sampler = optuna.samplers.TPESampler(n_startup_trials=RANDOM_STARTS + attempt**2, seed=seed)
+            study.sampler = optuna.samplers.TPESampler(
+                n_startup_trials=RANDOM_STARTS + attempt**2, seed=seed
+            )
             trial = study.ask(self._distributions)
             if trial.params not in asked or attempt == MOST_DRAWS:
                 break
@@ -171,7 +193,9 @@ class _AshaForEach(FIFOScheduler):
     def __init__(self, inner_folds: Mapping[str, int]) -> None:
         super().__init__()
         self._schedulers = {
-            name: ASHAScheduler(time_attr="inner_fold", metric="score", mode="max", max_t=count, reduction_factor=2)
+            name: ASHAScheduler(
+                time_attr="inner_fold", metric="score", mode="max", max_t=count, reduction_factor=2
+            )
             for name, count in inner_folds.items()
         }
 
@@ -181,7 +205,9 @@ class _AshaForEach(FIFOScheduler):
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
         if result["error"]:
             return self.STOP
-        return self._schedulers[trial.config["search"]].on_trial_result(tune_controller, trial, result)
+        return self._schedulers[trial.config["search"]].on_trial_result(
+            tune_controller, trial, result
+        )
 
 
 def _distribution(key: str, values: list[Any] | Range) -> optuna.distributions.BaseDistribution:

@@ -8,7 +8,7 @@ import numpy as np
 RESAMPLES = 4000
 
 
-class Estimate(NamedTuple):
+class Interval(NamedTuple):
     """A mean with its 95% interval, which takes at least two users."""
 
     mean: float
@@ -16,12 +16,12 @@ class Estimate(NamedTuple):
     high: float | None = None
 
 
-def estimate(values: Sequence[float], users: Sequence[str]) -> Estimate:
+def estimate(values: Sequence[float], users: Sequence[str]) -> Interval:
     """The mean of the values, with a percentile bootstrap that keeps each user's values together."""
     codes = np.unique(users, return_inverse=True)[1]
     sums, counts = np.bincount(codes, values), np.bincount(codes)
     if len(counts) < 2:
-        return Estimate(float(np.mean(values)))
+        return Interval(float(np.mean(values)))
     drawn = np.random.default_rng(0).integers(len(counts), size=(RESAMPLES, len(counts)))
     low, high = np.percentile(sums[drawn].sum(1) / counts[drawn].sum(1), [2.5, 97.5])
-    return Estimate(float(np.mean(values)), float(low), float(high))
+    return Interval(float(np.mean(values)), float(low), float(high))

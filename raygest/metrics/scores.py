@@ -43,8 +43,12 @@ def score(truth: ArrayLike, predicted: ArrayLike) -> Scores:
 def gesture_f1(truth: ArrayLike, predicted: ArrayLike) -> Scores:
     """Frame-wise F1 of each gesture that occurs in the truth."""
     names, real, guess = _encoded(truth, predicted)
-    hits, wanted, given = (np.bincount(c, minlength=len(names)) for c in (real[real == guess], real, guess))
-    return {str(names[i]): float(200 * hits[i] / (wanted[i] + given[i])) for i in np.flatnonzero(wanted)}
+    hits, wanted, given = (
+        np.bincount(c, minlength=len(names)) for c in (real[real == guess], real, guess)
+    )
+    return {
+        str(names[i]): float(200 * hits[i] / (wanted[i] + given[i])) for i in np.flatnonzero(wanted)
+    }
 
 
 def mean_scores(scores: Iterable[Mapping[str, float]]) -> Scores:
@@ -77,7 +81,9 @@ def _best_overlaps(real: np.ndarray, guess: np.ndarray) -> np.ndarray:
     agree = real[shared_start] == guess[shared_start]
     r = np.searchsorted(real_start, shared_start[agree], "right") - 1
     g = np.searchsorted(guess_start, shared_start[agree], "right") - 1
-    iou = shared[agree] / (np.maximum(real_end[r], guess_end[g]) - np.minimum(real_start[r], guess_start[g]))
+    iou = shared[agree] / (
+        np.maximum(real_end[r], guess_end[g]) - np.minimum(real_start[r], guess_start[g])
+    )
     order = np.lexsort((r, -iou, g))
     chosen = order[np.unique(g[order], return_index=True)[1]]
     best = np.zeros(len(real_start))

@@ -3,7 +3,7 @@
 from torch import Tensor, nn
 from torchvision.models.resnet import BasicBlock, ResNet
 
-from raygest.models.norm import BatchNorm
+from raygest.models.ops.norm import BatchNorm
 
 
 class ResNet2D(ResNet):

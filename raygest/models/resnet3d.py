@@ -9,9 +9,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from raygest.models.convolution import Conv, initialise
-from raygest.models.norm import BatchNorm
-from raygest.models.stem import plain_stem
+from raygest.models.ops.convolution import Conv, initialise
+from raygest.models.ops.norm import BatchNorm
+from raygest.models.ops.stem import plain_stem
 
 Stem = Callable[[Tensor, Tensor, BatchNorm], Tensor]
 
@@ -23,10 +23,13 @@ class ZeroShortcut(nn.Module):
         return F.pad(x[:, :, ::2, ::2, ::2], (0, 0, 0, 0, 0, 0, 0, x.shape[1]))
 
 
-class Block(nn.Module):
+class ResidualBlock(nn.Module):
     def __init__(self, inputs: int, outputs: int, shortcut: str) -> None:
         super().__init__()
-        self.conv1, self.bn1 = Conv(inputs, outputs, 3, stride=outputs // inputs), BatchNorm(outputs)
+        self.conv1, self.bn1 = (
+            Conv(inputs, outputs, 3, stride=outputs // inputs),
+            BatchNorm(outputs),
+        )
         self.conv2, self.bn2 = Conv(outputs, outputs, 3), BatchNorm(outputs)
         self.downsample: nn.Module = nn.Identity()
         if outputs != inputs and shortcut == "A":
@@ -45,7 +48,10 @@ class ResNet3D(nn.Module):
         self.stem: Stem = plain_stem
         self.conv1, self.bn1 = Conv(3, width, 7), BatchNorm(width)
         self.layer1, self.layer2, self.layer3, self.layer4 = (
-            nn.Sequential(Block(max(width, channels // 2), channels, shortcut), Block(channels, channels, shortcut))
+            nn.Sequential(
+                ResidualBlock(max(width, channels // 2), channels, shortcut),
+                ResidualBlock(channels, channels, shortcut),
+            )
             for channels in (width, 2 * width, 4 * width, 8 * width)
         )
         self.head = nn.ConvTranspose1d(8 * width, classes, 11, stride=5)

@@ -13,13 +13,15 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from raygest.config import SNIPPET_FRAMES, Recipe
-from raygest.models.convolution import Network, channels_last
-from raygest.models.norm import BatchNorm
+from raygest.models.ops.convolution import Network, channels_last
+from raygest.models.ops.norm import BatchNorm
+from raygest.models.ops.stem import fold_kernels, fold_pixels, pool
 from raygest.models.resnet3d import ResNet3D
-from raygest.models.stem import fold_kernels, fold_pixels, pool
 
 TAPS = 7
-SETTLED = SNIPPET_FRAMES - 4  # A snippet's frames up to this one have all their later neighbours within it.
+SETTLED = (
+    SNIPPET_FRAMES - 4
+)  # A snippet's frames up to this one have all their later neighbours within it.
 
 
 class SlidingResNet3D(nn.Module):
@@ -38,9 +40,13 @@ class SlidingResNet3D(nn.Module):
         self._stride, self._fold = stride, fold
         self.network = network = _frozen(network)
         kernels = _stem_forms(network.conv1.weight)
-        kernels = F.pad(kernels, (0, 0, 0, 0, 0, 1)) if fold else kernels  # 96 channels suit tensor cores.
+        kernels = (
+            F.pad(kernels, (0, 0, 0, 0, 0, 1)) if fold else kernels
+        )  # 96 channels suit tensor cores.
         kernels = kernels.transpose(1, 2).flatten(1, 2)
-        kernels = fold_kernels(kernels) if fold else kernels.contiguous(memory_format=torch.channels_last)
+        kernels = (
+            fold_kernels(kernels) if fold else kernels.contiguous(memory_format=torch.channels_last)
+        )
         side, width = -(-size // 4), network.conv1.out_channels
         self.register_buffer("kernels", kernels)
         self.register_buffer("bias", network.conv1.get_parameter("bias").repeat(TAPS))

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 
-class Conv(nn.Conv1d):
+class TemporalConv(nn.Conv1d):
     """Keeps the length. It sees `length // 2` frames ahead, or none if it is causal."""
 
     def __init__(self, inputs: int, outputs: int, length: int, causal: bool = False) -> None:
@@ -30,7 +30,9 @@ class StCnn(nn.Sequential):
     """Lea et al., ECCV 2016: one long convolution."""
 
     def __init__(self, channels: int, classes: int, length: int) -> None:
-        super().__init__(Conv(channels, 64, length), nn.ReLU(), Conv(64, classes, 1))
+        super().__init__(
+            TemporalConv(channels, 64, length), nn.ReLU(), TemporalConv(64, classes, 1)
+        )
 
 
 class EncoderDecoderTcn(nn.Sequential):
@@ -39,12 +41,20 @@ class EncoderDecoderTcn(nn.Sequential):
     def __init__(self, channels: int, classes: int, length: int, causal: bool = False) -> None:
         def block(inputs: int, outputs: int) -> nn.Module:
             return nn.Sequential(
-                Conv(inputs, outputs, length, causal), nn.Dropout1d(0.3), nn.ReLU(), DividedByLargest(1)
+                TemporalConv(inputs, outputs, length, causal),
+                nn.Dropout1d(0.3),
+                nn.ReLU(),
+                DividedByLargest(1),
             )
 
         encoder = block(channels, 64), nn.MaxPool1d(2), block(64, 96), nn.MaxPool1d(2)
-        decoder = nn.Upsample(scale_factor=2), block(96, 96), nn.Upsample(scale_factor=2), block(96, 64)
-        super().__init__(*encoder, *decoder, Conv(64, classes, 1))
+        decoder = (
+            nn.Upsample(scale_factor=2),
+            block(96, 96),
+            nn.Upsample(scale_factor=2),
+            block(96, 64),
+        )
+        super().__init__(*encoder, *decoder, TemporalConv(64, classes, 1))
 
     def forward(self, x: Tensor) -> Tensor:
         return super().forward(F.pad(x, (0, -x.shape[2] % 4), value=-1))[:, :, : x.shape[2]]
@@ -57,11 +67,25 @@ class StateTcn(nn.Module):
         super().__init__()
         layers: list[nn.Module] = []
         for inputs, outputs in ((channels, 64), (64, 96), (96, 128)):
-            layers += [Conv(inputs, outputs, 51), DividedByLargest(2), nn.ReLU(), nn.MaxPool1d(2)]
-        for inputs, outputs in ((128, 96), (96, 64), (64, 64)):  # At stride 1, a transposed convolution is a plain one.
-            layers += [nn.Upsample(scale_factor=2), Conv(inputs, outputs, 51), DividedByLargest(2), nn.ReLU()]
-        self.body = nn.Sequential(*layers, Conv(64, 32, 1))
-        self.head = nn.Sequential(nn.ReLU(), Conv(32, classes, 1))
+            layers += [
+                TemporalConv(inputs, outputs, 51),
+                DividedByLargest(2),
+                nn.ReLU(),
+                nn.MaxPool1d(2),
+            ]
+        for inputs, outputs in (
+            (128, 96),
+            (96, 64),
+            (64, 64),
+        ):  # At stride 1, a transposed convolution is a plain one.
+            layers += [
+                nn.Upsample(scale_factor=2),
+                TemporalConv(inputs, outputs, 51),
+                DividedByLargest(2),
+                nn.ReLU(),
+            ]
+        self.body = nn.Sequential(*layers, TemporalConv(64, 32, 1))
+        self.head = nn.Sequential(nn.ReLU(), TemporalConv(32, classes, 1))
 
     def forward(self, x: Tensor) -> Tensor:
         return self.head(self.hidden(x))
@@ -76,7 +100,11 @@ class MsTcn(nn.Module):
     def __init__(self, channels: int, classes: int) -> None:
         super().__init__()
         self.stages = nn.ModuleList(
-            nn.Sequential(Conv(inputs, 64, 1), *(_Dilated(2**layer) for layer in range(10)), Conv(64, classes, 1))
+            nn.Sequential(
+                TemporalConv(inputs, 64, 1),
+                *(_Dilated(2**layer) for layer in range(10)),
+                TemporalConv(64, classes, 1),
+            )
             for inputs in (channels, classes, classes, classes)
         )
 
@@ -102,9 +130,9 @@ class Lstm(nn.Module):
 
     def __init__(self, channels: int, classes: int) -> None:
         super().__init__()
-        self.narrow = nn.Sequential(Conv(channels, 64, 1), nn.ReLU())
+        self.narrow = nn.Sequential(TemporalConv(channels, 64, 1), nn.ReLU())
         self.recurrent = nn.LSTM(64, 64, batch_first=True)
-        self.head = Conv(64, classes, 1)
+        self.head = TemporalConv(64, classes, 1)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.head(self.recurrent(self.narrow(x).mT)[0].mT)

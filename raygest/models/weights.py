@@ -25,7 +25,9 @@ Weights = Mapping[str, Tensor]
 
 def read_backbone(init: str) -> Weights:
     """The tensors of `imagenet` or of a weights file, without their classifier."""
-    with storage.reading(_imagenet_file() if init == "imagenet" else storage.absolute(init)) as path:
+    with storage.reading(
+        _imagenet_file() if init == "imagenet" else storage.absolute(init)
+    ) as path:
         return backbone_of(_read_tensors(path, init))
 
 
@@ -72,7 +74,9 @@ def _load_backbone(network: nn.Module, backbone: Weights, recipe: Recipe) -> Non
     state = network.state_dict()
     wanted = {name: tensor for name, tensor in state.items() if not name.startswith(CLASSIFIERS)}
     given = {
-        name: inflate(tensor, recipe.inflation) if tensor.ndim == 4 < wanted.get(name, tensor).ndim else tensor
+        name: inflate(tensor, recipe.inflation)
+        if tensor.ndim == 4 < wanted.get(name, tensor).ndim
+        else tensor
         for name, tensor in backbone.items()
     }
     faults = {
@@ -84,8 +88,12 @@ def _load_backbone(network: nn.Module, backbone: Weights, recipe: Recipe) -> Non
             if name in given and given[name].shape != tensor.shape
         ],
     }
-    if found := [f"{len(names)} {fault} ({', '.join(names[:4])})" for fault, names in faults.items() if names]:
-        raise InputError(f"{recipe.init}: the weights do not fit the recipe's network: {'; '.join(found)}")
+    if found := [
+        f"{len(names)} {fault} ({', '.join(names[:4])})" for fault, names in faults.items() if names
+    ]:
+        raise InputError(
+            f"{recipe.init}: the weights do not fit the recipe's network: {'; '.join(found)}"
+        )
     network.load_state_dict(state | given)
 
 
@@ -94,10 +102,22 @@ def _read_tensors(path: Path, name: str) -> Weights:
         if path.suffix == ".safetensors":
             return load_file(path)
         content = torch.load(path, map_location="cpu", weights_only=True)
-    except (SafetensorError, pickle.UnpicklingError, zipfile.BadZipFile, RuntimeError, EOFError, KeyError, IndexError):
-        raise InputError(f"{name}: neither safetensors nor a PyTorch checkpoint of plain tensors") from None
+    except (
+        SafetensorError,
+        pickle.UnpicklingError,
+        zipfile.BadZipFile,
+        RuntimeError,
+        EOFError,
+        KeyError,
+        IndexError,
+    ):
+        raise InputError(
+            f"{name}: neither safetensors nor a PyTorch checkpoint of plain tensors"
+        ) from None
     state = content.get("state_dict", content) if isinstance(content, dict) else None
-    if not isinstance(state, dict) or not all(isinstance(value, Tensor) for value in state.values()):
+    if not isinstance(state, dict) or not all(
+        isinstance(value, Tensor) for value in state.values()
+    ):
         raise InputError(f"{name}: the checkpoint holds no state_dict of tensors")
     return state
 

@@ -10,21 +10,35 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from raygest.report.findings import Findings
-from raygest.report.text import colour
+from raygest.text import colour
 
-STYLE: Any = {"svg.fonttype": "none", "svg.hashsalt": "raygest", "text.parse_math": False, "font.size": 9}
+STYLE: Any = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "raygest",
+    "text.parse_math": False,
+    "font.size": 9,
+}
 MOST_NUMBERED = 20  # Gestures, beyond which a matrix has no room for numbers,
 MOST_NAMED = 60  # and rows, beyond which it has none for names.
 
 
 def draw_all(run: Findings) -> dict[str, str]:
-    with matplotlib.rc_context(STYLE), warnings.catch_warnings(action="ignore"):  # Glyphs are the viewer's business.
+    with (
+        matplotlib.rc_context(STYLE),
+        warnings.catch_warnings(action="ignore"),
+    ):  # Glyphs are the viewer's business.
         confusion = run.confusion()
         shares = 100 * confusion / confusion.sum(1, keepdims=True).clip(min=1)
         figures = {
-            "confusion": _matrix(shares, run.gestures, "Annotated gesture", "Predicted as (% of its frames)"),
-            "transitions_annotated": _matrix(run.transitions("truth"), run.gestures, "From", "To, as annotated"),
-            "transitions_predicted": _matrix(run.transitions("predicted"), run.gestures, "From", "To, as predicted"),
+            "confusion": _matrix(
+                shares, run.gestures, "Annotated gesture", "Predicted as (% of its frames)"
+            ),
+            "transitions_annotated": _matrix(
+                run.transitions("truth"), run.gestures, "From", "To, as annotated"
+            ),
+            "transitions_predicted": _matrix(
+                run.transitions("predicted"), run.gestures, "From", "To, as predicted"
+            ),
             "time": _time(run),
         }
         if any(fold.get("curves") for fold in run.results["folds"]):
@@ -38,7 +52,11 @@ def _matrix(values: np.ndarray, names: Sequence[str], down: str, across: str) ->
     axes = figure.subplots(subplot_kw={"xlabel": across, "ylabel": down})
     axes.imshow(values, cmap="Blues", vmin=0, interpolation="none")
     if len(names) <= MOST_NAMED:
-        slanted: Any = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if max(map(len, names)) > 3 else {}
+        slanted: Any = (
+            {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+            if max(map(len, names)) > 3
+            else {}
+        )
         axes.set_xticks(range(len(names)), _shortened(names), **slanted)
         axes.set_yticks(range(len(names)), _shortened(names))
     for row, column in np.argwhere(values >= 0.5) if len(names) <= MOST_NUMBERED else ():
@@ -50,10 +68,16 @@ def _matrix(values: np.ndarray, names: Sequence[str], down: str, across: str) ->
 def _time(run: Findings) -> Figure:
     users, seconds = run.users[:MOST_NAMED], run.seconds_per_video("truth")[:MOST_NAMED]
     figure = Figure((7, 1 + 0.28 * len(users)))
-    axes = figure.subplots(subplot_kw={"xlabel": "Annotated seconds in an average video", "ylabel": "User"})
+    axes = figure.subplots(
+        subplot_kw={"xlabel": "Annotated seconds in an average video", "ylabel": "User"}
+    )
     bars = [
         axes.barh(
-            range(len(users)), seconds[:, number], left=seconds[:, :number].sum(1), color=colour(number), ec="white"
+            range(len(users)),
+            seconds[:, number],
+            left=seconds[:, :number].sum(1),
+            color=colour(number),
+            ec="white",
         )
         for number in range(min(len(run.gestures), MOST_NAMED))
     ]
@@ -78,12 +102,16 @@ def _learning(run: Findings) -> Figure:
     rows, columns = -(-len(names) // 3), min(3, len(names))
     figure, lines = Figure((2 + 3 * columns, 3 * rows)), {}
     for place, name in enumerate(names, 1):
-        axes = figure.add_subplot(rows, columns, place, xlabel="Step" if name in ("loss", "loss_2d") else "Epoch")
+        axes = figure.add_subplot(
+            rows, columns, place, xlabel="Step" if name in ("loss", "loss_2d") else "Epoch"
+        )
         axes.set_ylabel(f"Training {name.replace('_', ' of ', 1)}")
         axes.spines[["top", "right"]].set_visible(False)
         for fold in (fold for fold in folds if name in fold["curves"]):
             ink = colour(held_out.index(fold["user"]))
-            (lines[fold["user"]],) = axes.plot(*np.transpose(fold["curves"][name]), color=ink, linewidth=1)
+            (lines[fold["user"]],) = axes.plot(
+                *np.transpose(fold["curves"][name]), color=ink, linewidth=1
+            )
     figure.tight_layout()
     if len(lines) <= MOST_NUMBERED:
         figure.legend(
@@ -104,6 +132,9 @@ def _shortened(names: Sequence[str]) -> list[str]:
 def _svg(figure: Figure) -> str:
     file = io.StringIO()
     figure.savefig(
-        file, format="svg", bbox_inches="tight", metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"])
+        file,
+        format="svg",
+        bbox_inches="tight",
+        metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"]),
     )
     return file.getvalue()

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from raygest.data.dataset import natural_order
 from raygest.metrics.scores import headline_mode, runs
-from raygest.metrics.tables import Entry, split
+from raygest.metrics.tables import VideoScores, split
 
 GAP_STEPS = 2.5  # Scored frames that lie further apart than this many usual steps have unlabelled ones between.
 
@@ -65,20 +65,28 @@ class Findings:
     @cached_property
     def gestures(self) -> list[str]:
         return natural_order(
-            {name for side in ("truth", "predicted") for name in self.predictions[side].unique().to_pylist()}
+            {
+                name
+                for side in ("truth", "predicted")
+                for name in self.predictions[side].unique().to_pylist()
+            }
         )
 
-    def entries(self, mode: str) -> list[Entry]:
+    def entries(self, mode: str) -> list[VideoScores]:
         return [entry for entry in self.results["videos"] if entry["mode"] == mode]
 
     @cached_property
     def tracks(self) -> dict[str, dict[str, Track]]:
         """By video and mode, of the first repeat."""
         tracks: dict[str, dict[str, Track]] = {}
-        for keys, rows in split(self.predictions.filter(pc.field("repeat") == 0), ["video", "mode", "user"]):
+        for keys, rows in split(
+            self.predictions.filter(pc.field("repeat") == 0), ["video", "mode", "user"]
+        ):
             seconds = rows["seconds"].to_numpy()
             steps = np.diff(seconds)
-            usual = np.median(steps) if len(steps) else 1 / self.results["settings"]["recipe"]["fps"]
+            usual = (
+                np.median(steps) if len(steps) else 1 / self.results["settings"]["recipe"]["fps"]
+            )
             durations = np.r_[np.where(steps > GAP_STEPS * usual, usual, steps), usual]
             tracks.setdefault(keys["video"], {})[keys["mode"]] = Track(
                 keys["user"], seconds, durations, *self._codes(rows)
@@ -93,10 +101,15 @@ class Findings:
 
     def seconds_per_video(self, side: str) -> np.ndarray:
         """By user and gesture. `side` is `truth` or `predicted`."""
-        seconds, videos = np.zeros((len(self.users), len(self.gestures))), np.zeros((len(self.users), 1))
+        seconds, videos = (
+            np.zeros((len(self.users), len(self.gestures))),
+            np.zeros((len(self.users), 1)),
+        )
         rows = {user: row for row, user in enumerate(self.users)}
         for track in (modes[self.mode] for modes in self.tracks.values()):
-            seconds[rows[track.user]] += np.bincount(getattr(track, side), track.durations, len(self.gestures))
+            seconds[rows[track.user]] += np.bincount(
+                getattr(track, side), track.durations, len(self.gestures)
+            )
             videos[rows[track.user]] += 1
         return seconds / videos
 
@@ -110,4 +123,6 @@ class Findings:
 
     def _codes(self, rows: pa.Table) -> tuple[np.ndarray, np.ndarray]:
         names = pa.array(self.gestures)
-        return pc.index_in(rows["truth"], names).to_numpy(), pc.index_in(rows["predicted"], names).to_numpy()
+        return pc.index_in(rows["truth"], names).to_numpy(), pc.index_in(
+            rows["predicted"], names
+        ).to_numpy()

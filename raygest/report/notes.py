@@ -9,13 +9,21 @@ def notes_on(results: Mapping[str, Any]) -> list[str]:
     if results["synthetic"]:
         notes.append("These scores are of synthetic videos. They say nothing about surgery.")
     if results["selection_score"]:
-        notes.append("This is a selection score: the recipe was chosen on these same videos, so it is optimistic.")
+        notes.append(
+            "This is a selection score: the recipe was chosen on these same videos, so it is optimistic."
+        )
     if results["settings"].get("users_on_both_sides"):
-        notes.append("A user's other trials are trained on, so these scores do not hold for new users.")
+        notes.append(
+            "A user's other trials are trained on, so these scores do not hold for new users."
+        )
     if seen := {entry["video"] for entry in results.get("trained_on", {}).get("videos", ())}:
-        notes.append(f"The model trained on {len(seen)} of the videos. They are scored apart, outside the headline.")
+        notes.append(
+            f"The model trained on {len(seen)} of the videos. They are scored apart, outside the headline."
+        )
     if unannotated := results.get("unannotated"):
-        notes.append(f"Videos without an annotation: {len(unannotated)}. Their predictions are in segments/.")
+        notes.append(
+            f"Videos without an annotation: {len(unannotated)}. Their predictions are in segments/."
+        )
     if problems := results.get("problems"):
         notes.append(f"The result is incomplete. Problems in the data: {len(problems)}.")
     return notes

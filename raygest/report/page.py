@@ -8,12 +8,12 @@ from collections.abc import Sequence
 import jinja2
 import tomli_w
 
-from raygest.metrics.intervals import Estimate
+from raygest.metrics.intervals import Interval
 from raygest.report.findings import Findings
 from raygest.report.notes import notes_on
 from raygest.report.ribbons import UNITS, WORST_IN_EVERY_MODE, ribbons_of
 from raygest.report.tables import prefix, shown, tables_of
-from raygest.report.text import COLOURS, colour
+from raygest.text import COLOURS, colour
 
 TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("raygest.report"),
@@ -22,10 +22,12 @@ TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-TEMPLATES.globals.update(UNITS=UNITS, COLOURS=COLOURS, WORST=WORST_IN_EVERY_MODE, colour=colour, ribbons_of=ribbons_of)
+TEMPLATES.globals.update(
+    UNITS=UNITS, COLOURS=COLOURS, WORST=WORST_IN_EVERY_MODE, colour=colour, ribbons_of=ribbons_of
+)
 TEMPLATES.globals.update(notes_on=notes_on)
 TEMPLATES.filters.update(shown=shown, base64=lambda text: base64.b64encode(text.encode()).decode())
-TEMPLATES.tests["interval"] = lambda cell: isinstance(cell, Estimate) and cell.low is not None
+TEMPLATES.tests["interval"] = lambda cell: isinstance(cell, Interval) and cell.low is not None
 
 
 def render(runs: Sequence[Findings]) -> str:
@@ -50,7 +52,10 @@ def figures_of(runs: Sequence[Findings], *, ribbons: bool = True) -> dict[str, s
 def _repeating(run: Findings) -> dict[str, str]:
     """All that it takes to repeat a run, by heading."""
     results = run.results
-    settings, files = results["settings"], {"recipe.toml": tomli_w.dumps(results["settings"]["recipe"])}
+    settings, files = (
+        results["settings"],
+        {"recipe.toml": tomli_w.dumps(results["settings"]["recipe"])},
+    )
     if settings["job"] == "evaluate":
         command = ["evaluate", results["model"], results["data"]]
     else:
@@ -63,8 +68,14 @@ def _repeating(run: Findings) -> dict[str, str]:
         command += [f"--{key}={settings[key]}" for key in ("split", "repeats", "workers")]
     if search := settings.get("search"):
         files["space.toml"] = tomli_w.dumps(search["space"])
-        command += ["--space=space.toml", *(f"--{flag}" for flag in ("grid", "plain") if search[flag])]
-        command += [f"--{key.replace('_', '-')}={search[key]}" for key in ("candidates", "inner_folds", "metric")]
+        command += [
+            "--space=space.toml",
+            *(f"--{flag}" for flag in ("grid", "plain") if search[flag]),
+        ]
+        command += [
+            f"--{key.replace('_', '-')}={search[key]}"
+            for key in ("candidates", "inner_folds", "metric")
+        ]
     facts = {key: settings[key] for key in ("init_sha256", "model_sha256") if settings.get(key)}
     if hardware := sorted({fold["hardware"] for fold in results["folds"] if "hardware" in fold}):
         facts["hardware"] = hardware

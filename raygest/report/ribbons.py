@@ -29,10 +29,15 @@ def ribbons_of(run: Findings) -> Iterator[VideoRibbons]:
     scores = means_by("video", (entry for entry in run.entries(run.mode) if entry["repeat"] == 0))
     for rank, name in enumerate(sorted(scores, key=lambda name: scores[name]["accuracy"])):
         tracks = run.tracks[name]
-        main, seconds = tracks[run.mode], max(track.seconds[-1] + track.durations[-1] for track in tracks.values())
+        main, seconds = (
+            tracks[run.mode],
+            max(track.seconds[-1] + track.durations[-1] for track in tracks.values()),
+        )
         modes = tracks if rank < WORST_IN_EVERY_MODE else {run.mode: main}
         ribbons = [Ribbon("annotated", _paths(main, main.truth, seconds))]
-        ribbons += [Ribbon(mode, _paths(track, track.predicted, seconds)) for mode, track in modes.items()]
+        ribbons += [
+            Ribbon(mode, _paths(track, track.predicted, seconds)) for mode, track in modes.items()
+        ]
         yield VideoRibbons(name, main.user, scores[name]["accuracy"], seconds, ribbons)
 
 

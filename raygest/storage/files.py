@@ -17,7 +17,15 @@ from raygest.storage import s3
 from raygest.storage.locations import S3, is_s3
 
 PARTIAL = ".partial"
-WRONG_PLACE = {errno.ENOENT, errno.EISDIR, errno.ENOTDIR, errno.EEXIST, errno.EACCES, errno.EPERM, errno.EROFS}
+WRONG_PLACE = {
+    errno.ENOENT,
+    errno.EISDIR,
+    errno.ENOTDIR,
+    errno.EEXIST,
+    errno.EACCES,
+    errno.EPERM,
+    errno.EROFS,
+}
 NO_ROOM = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG}
 
 
@@ -42,11 +50,21 @@ def list_files(folder: str) -> dict[str, int]:
         if is_s3(folder):
             bucket, key = s3.split(folder)
             prefix = f"{key}/" if key else ""
-            pages = s3.client().get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=prefix)
+            pages = (
+                s3.client().get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=prefix)
+            )
             items = (item for page in pages for item in page.get("Contents", []))
-            found = {i["Key"].removeprefix(prefix): i["Size"] for i in items if not i["Key"].endswith("/")}
+            found = {
+                i["Key"].removeprefix(prefix): i["Size"]
+                for i in items
+                if not i["Key"].endswith("/")
+            }
         else:
-            paths = (Path(top, name) for top, _, names in os.walk(folder, followlinks=True) for name in names)
+            paths = (
+                Path(top, name)
+                for top, _, names in os.walk(folder, followlinks=True)
+                for name in names
+            )
             found = {str(path.relative_to(folder)): _size(path) for path in paths}
     return dict(sorted(found.items()))
 

@@ -20,7 +20,10 @@ RENEWALS_MISSED = 6  # Before another job takes a lease over.
 
 @contextmanager
 def locked(folder: str) -> Iterator[None]:
-    location, in_use = join(folder, ".lock"), InputError(f"{folder}: another job is using this folder")
+    location, in_use = (
+        join(folder, ".lock"),
+        InputError(f"{folder}: another job is using this folder"),
+    )
     if is_s3(folder):
         with _leased(location, in_use):
             yield
@@ -48,7 +51,11 @@ def _leased(location: str, in_use: InputError) -> Iterator[None]:
                 if version is None or lease.read()[1] != version:
                     break
                 time.sleep(RENEWAL_SECONDS)
-            if not (lease.write(IfMatch=version) if lease.read()[1] and version else lease.write(IfNoneMatch="*")):
+            if not (
+                lease.write(IfMatch=version)
+                if lease.read()[1] and version
+                else lease.write(IfNoneMatch="*")
+            ):
                 raise in_use
     released, lost = threading.Event(), threading.Event()
 
@@ -88,9 +95,17 @@ class _Lease:
 
     def write(self, **condition: str) -> bool:
         try:
-            s3.client().put_object(Body=f"{self.holder} {time.time_ns()}".encode(), **self._object, **condition)
+            s3.client().put_object(
+                Body=f"{self.holder} {time.time_ns()}".encode(), **self._object, **condition
+            )
         except s3.client().exceptions.ClientError as error:
-            if s3.error_code(error) not in ("PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey"):
+            if s3.error_code(error) not in (
+                "PreconditionFailed",
+                "ConditionalRequestConflict",
+                "NoSuchKey",
+            ):
                 raise
-            return self.read()[0] == self.holder  # A retry is refused if the first attempt did arrive.
+            return (
+                self.read()[0] == self.holder
+            )  # A retry is refused if the first attempt did arrive.
         return True

@@ -34,14 +34,18 @@ def read_json(location: str, known_format: int, keys: Collection[str] = ()) -> d
 
 
 def write_json(location: str, record: Mapping[str, Any]) -> None:
-    write_bytes(location, json.dumps(record, indent=1, ensure_ascii=False, allow_nan=False).encode())
+    write_bytes(
+        location, json.dumps(record, indent=1, ensure_ascii=False, allow_nan=False).encode()
+    )
 
 
 def read_table(location: str) -> Any:
     from pyarrow import ArrowException, BufferReader, parquet
 
     try:
-        return parquet.ParquetFile(BufferReader(read_bytes(location)), page_checksum_verification=True).read()
+        return parquet.ParquetFile(
+            BufferReader(read_bytes(location)), page_checksum_verification=True
+        ).read()
     except (ArrowException, OSError) as error:
         raise InputError(f"{location}: the file is damaged ({error})") from None
 

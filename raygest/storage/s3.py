@@ -40,17 +40,23 @@ def client(*, patient: bool = True) -> Any:
     from botocore.config import Config
 
     retries = {"mode": "standard", "total_max_attempts": 4}
-    made = boto3.Session().client("s3", config=Config(retries=retries, connect_timeout=5, max_pool_connections=32))
+    made = boto3.Session().client(
+        "s3", config=Config(retries=retries, connect_timeout=5, max_pool_connections=32)
+    )
     if patient:
         made.meta.events.register_last("needs-retry.s3", _pause_in_outage)
     return made
 
 
-def _pause_in_outage(response: Any, caught_exception: Exception | None, request_dict: Any, **_: Any) -> float | None:
+def _pause_in_outage(
+    response: Any, caught_exception: Exception | None, request_dict: Any, **_: Any
+) -> float | None:
     """The seconds until another try. boto3's own tries come from a quota that a few threads use up at once."""
     from botocore import exceptions
 
-    deadline = request_dict["context"].setdefault("raygest_deadline", time.monotonic() + PATIENCE_SECONDS)
+    deadline = request_dict["context"].setdefault(
+        "raygest_deadline", time.monotonic() + PATIENCE_SECONDS
+    )
     is_away = isinstance(caught_exception, exceptions.ConnectionError | exceptions.HTTPClientError)
     is_busy = response is not None and response[0].status_code in BUSY
     return random.uniform(1, 3) if (is_away or is_busy) and time.monotonic() < deadline else None
@@ -66,9 +72,13 @@ def arrow_filesystem(bucket: str) -> Any:
     except client().exceptions.ClientError as error:
         answer = error.response  # A refusal names the region too.
     meta = client().meta
-    region = answer["ResponseMetadata"]["HTTPHeaders"].get("x-amz-bucket-region") or meta.region_name
+    region = (
+        answer["ResponseMetadata"]["HTTPHeaders"].get("x-amz-bucket-region") or meta.region_name
+    )
     return fs.S3FileSystem(
-        endpoint_override=None if meta.endpoint_url.endswith(".amazonaws.com") else meta.endpoint_url,
+        endpoint_override=None
+        if meta.endpoint_url.endswith(".amazonaws.com")
+        else meta.endpoint_url,
         region=region.replace("aws-global", "us-east-1"),
         retry_strategy=fs.AwsStandardS3RetryStrategy(max_attempts=ARROW_ATTEMPTS),
     )
@@ -81,7 +91,9 @@ def get(uri: str, most: int | None) -> bytes:
     def attempt() -> bytes:
         bucket, key = split(uri)
         answer = client().get_object(Bucket=bucket, Key=key)
-        with closing(answer["Body"]) as body:  # Only a whole read is checked against the length and the checksum.
+        with closing(
+            answer["Body"]
+        ) as body:  # Only a whole read is checked against the length and the checksum.
             return body.read(most if most is not None and most < answer["ContentLength"] else None)
 
     for _ in range(DOWNLOAD_ATTEMPTS - 1):
@@ -94,7 +106,9 @@ def delete(bucket: str, keys: Sequence[str]) -> None:
     """S3 answers 200 to a batch even if it refuses every key in it."""
     for start in range(0, len(keys), KEYS_PER_REQUEST):
         objects = [{"Key": key} for key in keys[start : start + KEYS_PER_REQUEST]]
-        for refusal in client().delete_objects(Bucket=bucket, Delete={"Objects": objects}).get("Errors", []):
+        for refusal in (
+            client().delete_objects(Bucket=bucket, Delete={"Objects": objects}).get("Errors", [])
+        ):
             raise _answered(f"{S3}{bucket}/{refusal['Key']}", refusal["Code"])
 
 
@@ -117,7 +131,9 @@ def explained(location: str) -> Iterator[None]:
         code = error_code(error if isinstance(error, exceptions.ClientError) else error.__context__)
         raise _answered(location, code) from None
     except (exceptions.ConnectionError, exceptions.HTTPClientError, exceptions.IncompleteReadError):
-        raise RaygestError(f"{location}: the S3 server at {client().meta.endpoint_url} does not answer") from None
+        raise RaygestError(
+            f"{location}: the S3 server at {client().meta.endpoint_url} does not answer"
+        ) from None
     except exceptions.BotoCoreError as error:
         raise InputError(f"{location}: {' '.join(str(error).split())}") from None
 

@@ -14,7 +14,7 @@ from raygest import storage
 from raygest.errors import InputError
 
 if TYPE_CHECKING:
-    from raygest.engine.model import Model
+    from raygest.inference.model import Model
 
 DATA = "data/model"
 SEGMENT_COLUMNS = {
@@ -42,8 +42,12 @@ def save_pyfunc(folder: str, target: str) -> None:
         # raygest itself is not listed: it is on no index, so pip could only find somebody else's package.
         requirements = [f"mlflow=={version('mlflow')}"]
         data = os.path.join(scratch, "model")
-        warnings.filterwarnings("ignore", ".*An input example was not provided")  # It would be a user's video.
-        mlflow.pyfunc.save_model(target, __name__, data, signature=signature, pip_requirements=requirements)
+        warnings.filterwarnings(
+            "ignore", ".*An input example was not provided"
+        )  # It would be a user's video.
+        mlflow.pyfunc.save_model(
+            target, __name__, data, signature=signature, pip_requirements=requirements
+        )
 
 
 class Served:
@@ -74,6 +78,6 @@ class Served:
 
 def _load_pyfunc(path: str) -> Served:
     """MLflow calls this. Stored models name this module, so it must keep its name."""
-    from raygest.engine.model import Model
+    from raygest.inference.model import Model
 
     return Served(Model.read(path))

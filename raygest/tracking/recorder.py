@@ -16,7 +16,9 @@ logger = logging.getLogger(__name__)
 
 
 class Recorder:
-    def __init__(self, key: str, name: str, params: Mapping[str, Any], tags: Mapping[str, str]) -> None:
+    def __init__(
+        self, key: str, name: str, params: Mapping[str, Any], tags: Mapping[str, str]
+    ) -> None:
         self._open = lambda: Run(connect(), key, name, params, tags)
         self._runs: dict[str, Run] = {}
         self._waiting: dict[str, Callable[[], Any]] = {}

@@ -25,7 +25,11 @@ def check_name(name: str) -> None:
 
 
 def register(
-    name: str, run: Run, tags: Mapping[str, Any], scores: Mapping[str, float], alias: str | None = None
+    name: str,
+    run: Run,
+    tags: Mapping[str, Any],
+    scores: Mapping[str, float],
+    alias: str | None = None,
 ) -> str:
     """Makes a run's model a version, unless it is one already, and returns its URI. The first gets `@champion`."""
     client = run.client
@@ -35,9 +39,20 @@ def register(
         if error.error_code != "RESOURCE_ALREADY_EXISTS":
             raise
     versions = [v for v in client.search_model_versions(f"run_id = '{run.id}'") if v.name == name]
-    tags = {key: str(value) for key, value in {**tags, **{SCORE + key: value for key, value in scores.items()}}.items()}
-    version = versions[0] if versions else client.create_model_version(name, f"{run.artifact_uri}/model", run.id, tags)
-    if alias is None and int(version.version) == 1 and CHAMPION not in client.get_registered_model(name).aliases:
+    tags = {
+        key: str(value)
+        for key, value in {**tags, **{SCORE + key: value for key, value in scores.items()}}.items()
+    }
+    version = (
+        versions[0]
+        if versions
+        else client.create_model_version(name, f"{run.artifact_uri}/model", run.id, tags)
+    )
+    if (
+        alias is None
+        and int(version.version) == 1
+        and CHAMPION not in client.get_registered_model(name).aliases
+    ):
         alias = CHAMPION
     if alias:
         client.set_registered_model_alias(name, alias, version.version)
@@ -53,7 +68,11 @@ def resolve(uri: str) -> Any:
         if match["alias"]:
             return client.get_model_version_by_alias(match["name"], match["alias"])
         latest = client.get_registered_model(match["name"]).latest_versions
-        number = max((int(v.version) for v in latest), default=1) if match["version"] == "latest" else match["version"]
+        number = (
+            max((int(v.version) for v in latest), default=1)
+            if match["version"] == "latest"
+            else match["version"]
+        )
         return client.get_model_version(match["name"], str(number))
 
 
@@ -61,7 +80,9 @@ def download(version: Any, into: str) -> str:
     """Fetches a version's weights and settings, and nothing else that lies beside them. Returns their folder."""
     with _explained(f"models:/{version.name}/{version.version}"):
         location = connect().get_model_version_download_uri(version.name, version.version)
-        return str(download_artifacts(f"{location}/{DATA}", dst_path=into, tracking_uri=tracking_uri()))
+        return str(
+            download_artifacts(f"{location}/{DATA}", dst_path=into, tracking_uri=tracking_uri())
+        )
 
 
 def set_alias(name: str, alias: str, version: int) -> None:
@@ -76,9 +97,15 @@ def link_evaluation(version: Any, run: Run) -> None:
 def list_versions(name: str | None) -> list[dict[str, Any]]:
     with _explained(name or "the registry"):
         client = connect()
-        models = [client.get_registered_model(name)] if name else list(_pages(client.search_registered_models))
+        models = (
+            [client.get_registered_model(name)]
+            if name
+            else list(_pages(client.search_registered_models))
+        )
         aliases = {model.name: model.aliases for model in models}
-        versions = [version for version in _pages(client.search_model_versions) if version.name in aliases]
+        versions = [
+            version for version in _pages(client.search_model_versions) if version.name in aliases
+        ]
     rows = []
     for version in sorted(versions, key=lambda version: (version.name, int(version.version))):
         scores: dict[str, dict[str, float]] = {}
@@ -86,7 +113,11 @@ def list_versions(name: str | None) -> list[dict[str, Any]]:
             if key.startswith(SCORE):
                 _, mode, metric = key.split("/")
                 scores.setdefault(mode, {})[metric] = float(value)
-        held = sorted(alias for alias, number in aliases[version.name].items() if int(number) == int(version.version))
+        held = sorted(
+            alias
+            for alias, number in aliases[version.name].items()
+            if int(number) == int(version.version)
+        )
         rows.append(
             {
                 "name": version.name,
@@ -118,7 +149,13 @@ def _explained(what: str) -> Iterator[None]:
     except MlflowException as error:
         if error.error_code in ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE"):
             cause = error.message.removeprefix(f"{error.error_code}: ").rstrip(".")
-            raise InputError(f"{what}: {cause}; `raygest models` lists those in {shown_uri()}") from None
-        raise RaygestError(f"{what}: MLflow at {shown_uri()} did not answer ({error.error_code})") from None
+            raise InputError(
+                f"{what}: {cause}; `raygest models` lists those in {shown_uri()}"
+            ) from None
+        raise RaygestError(
+            f"{what}: MLflow at {shown_uri()} did not answer ({error.error_code})"
+        ) from None
     except Exception as error:
-        raise RaygestError(f"{what}: MLflow at {shown_uri()} failed ({without_passwords(one_line(error))})") from None
+        raise RaygestError(
+            f"{what}: MLflow at {shown_uri()} failed ({without_passwords(one_line(error))})"
+        ) from None

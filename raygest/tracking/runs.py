@@ -19,7 +19,7 @@ from mlflow.entities import Metric, Param
 
 from raygest import storage
 from raygest.errors import without_passwords
-from raygest.metrics.tables import Entry, means_by
+from raygest.metrics.tables import VideoScores, means_by
 from raygest.tracking.pyfunc import save_pyfunc
 
 KEY = "raygest.key"
@@ -35,9 +35,13 @@ def shown_uri() -> str:
 
 def connect() -> MlflowClient:
     storage.local_home().mkdir(parents=True, exist_ok=True)
-    with FileLock(storage.local_home() / "mlflow.lock"):  # Processes race to create a new SQLite store's tables.
+    with FileLock(
+        storage.local_home() / "mlflow.lock"
+    ):  # Processes race to create a new SQLite store's tables.
         if tracking_uri() == f"sqlite:///{_own_store()}" and not _own_store().exists():
-            with storage.writing(str(_own_store())) as path:  # A store that was killed half made would never open.
+            with storage.writing(
+                str(_own_store())
+            ) as path:  # A store that was killed half made would never open.
                 MlflowClient(f"sqlite:///{path}")
         return MlflowClient(tracking_uri(), tracking_uri())
 
@@ -62,12 +66,21 @@ class Run:
     """The MLflow run that has a key, created if there is none."""
 
     def __init__(
-        self, client: MlflowClient, key: str, name: str, params: Mapping[str, Any], tags: Mapping[str, str]
+        self,
+        client: MlflowClient,
+        key: str,
+        name: str,
+        params: Mapping[str, Any],
+        tags: Mapping[str, str],
     ) -> None:
         self.client, self._key, self._params = client, key, params
         experiment = _experiment(client)
         found = client.search_runs([experiment], f"tags.`{KEY}` = '{key}'", max_results=1)
-        run = found[0] if found else client.create_run(experiment, tags={KEY: key, **tags}, run_name=name)
+        run = (
+            found[0]
+            if found
+            else client.create_run(experiment, tags={KEY: key, **tags}, run_name=name)
+        )
         self.id: str = run.info.run_id
         self.artifact_uri: str = run.info.artifact_uri
         self.finished: bool = run.info.status == "FINISHED"
@@ -78,11 +91,16 @@ class Run:
         }
         if not self.finished:
             client.update_run(self.id, "RUNNING")
-            client.log_batch(self.id, params=[Param(k, str(v)) for k, v in params.items() if k not in run.data.params])
+            client.log_batch(
+                self.id,
+                params=[Param(k, str(v)) for k, v in params.items() if k not in run.data.params],
+            )
 
     def child(self, name: str, params: Mapping[str, Any]) -> "Run":
         key = hashlib.sha256(f"{self._key}/{name}".encode()).hexdigest()
-        return Run(self.client, key, name, {**self._params, **params}, {"mlflow.parentRunId": self.id})
+        return Run(
+            self.client, key, name, {**self._params, **params}, {"mlflow.parentRunId": self.id}
+        )
 
     def log_curves(self, curves: Mapping[str, Sequence[Sequence[float]]]) -> None:
         """Logs the (step, value) points that lie past those already there."""
@@ -100,10 +118,11 @@ class Run:
     def log_scores(self, scores: Mapping[str, float]) -> None:
         self.log_curves({name: [(0, value)] for name, value in scores.items()})
 
-    def log_entries(self, entries: Sequence[Entry]) -> None:
+    def log_entries(self, entries: Sequence[VideoScores]) -> None:
         """The mean scores of some videos, and their F1 for each gesture."""
         self.log_scores(
-            flatten(means_by("mode", entries)) | flatten(means_by("mode", entries, "gestures"), "gesture_f1")
+            flatten(means_by("mode", entries))
+            | flatten(means_by("mode", entries, "gestures"), "gesture_f1")
         )
 
     def log_file(self, location: str) -> None:
@@ -136,4 +155,8 @@ def _experiment(client: MlflowClient) -> str:
             if experiment.lifecycle_stage == "deleted":
                 client.restore_experiment(experiment.experiment_id)
             return str(experiment.experiment_id)
-        return str(client.create_experiment(name, None if is_server else storage.join(storage.home(), "artifacts")))
+        return str(
+            client.create_experiment(
+                name, None if is_server else storage.join(storage.home(), "artifacts")
+            )
+        )

@@ -13,16 +13,16 @@ import pyarrow as pa
 
 from raygest.config import Recipe
 from raygest.data.folds import Fold, choose_folds, make_folds
-from raygest.engine.job import Start
 from raygest.metrics.tables import means_by
+from raygest.runs.display import Display
+from raygest.runs.folder import RunFolder, claim
+from raygest.runs.folds import FoldRun, train_missing
+from raygest.runs.inputs import Inputs, prepare, read_inputs
+from raygest.runs.scoring import summary_of
 from raygest.tracking import registry
 from raygest.tracking.recorder import Recorder
 from raygest.tracking.runs import flatten
-from raygest.workflows.display import Display
-from raygest.workflows.folds import Trial, train_missing
-from raygest.workflows.inputs import Inputs, prepare, read_inputs
-from raygest.workflows.run_folder import RunFolder, claim
-from raygest.workflows.scoring import summary_of
+from raygest.training.job import InitialWeights
 
 EVERYONE = "all-users"
 
@@ -43,13 +43,13 @@ class Study:
 
 
 @dataclass(frozen=True)
-class Opened:
+class RunContext:
     """A study whose input is sound, and whose run folder and MLflow run are ours."""
 
     study: Study
     inputs: Inputs
     folds: list[Fold]
-    start: Start | None
+    start: InitialWeights | None
     run: RunFolder
     recorder: Recorder
     display: Display
@@ -73,7 +73,7 @@ def open_study(
     job: Mapping[str, Any],
     inputs: Inputs | None = None,
     check: Callable[[Recipe, Sequence[Fold]], None] = lambda recipe, folds: None,
-) -> Iterator[Opened]:
+) -> Iterator[RunContext]:
     started = time.time()
     if study.register:
         registry.check_name(study.register)
@@ -88,25 +88,35 @@ def open_study(
         **protocol,
         "init_sha256": start and PurePath(start.weights).stem,
         "folds": {fold.name: fold.members() for fold in folds},
-        "users_on_both_sides": any({r.user for r in fold.train} & {r.user for r in fold.test} for fold in folds),
+        "users_on_both_sides": any(
+            {r.user for r in fold.train} & {r.user for r in fold.test} for fold in folds
+        ),
         "data": inputs.hashes(),
     }
     params = {**inputs.recipe.params(), **protocol, "synthetic": inputs.synthetic}
     with claim(study.out, inputs.title, settings) as run, display.log_to(run.name):
         tags = {"job": job["job"], "data": inputs.dataset.location, "folder": run.location}
         with Recorder(run.key, run.name, params, tags) as recorder:
-            yield Opened(study, inputs, folds, start, run, recorder, display, started)
+            yield RunContext(study, inputs, folds, start, run, recorder, display, started)
 
 
 def complete(
-    opened: Opened,
-    choices: Mapping[Fold, tuple[Recipe, Start | None]],
+    opened: RunContext,
+    choices: Mapping[Fold, tuple[Recipe, InitialWeights | None]],
     other_records: Sequence[Callable[[], None]] = (),
 ) -> None:
     """Trains what is missing, with each fold's recipe. Results are pooled only once every fold is there."""
     study, run, recorder, display = opened.study, opened.run, opened.recorder, opened.display
-    trials = [Trial(run.location, fold, n, *choices[fold]) for n in range(study.repeats) for fold in opened.folds]
-    final = [Trial(run.location, opened.everyone, 0, *choices[opened.everyone])] if study.register else []
+    trials = [
+        FoldRun(run.location, fold, n, *choices[fold])
+        for n in range(study.repeats)
+        for fold in opened.folds
+    ]
+    final = (
+        [FoldRun(run.location, opened.everyone, 0, *choices[opened.everyone])]
+        if study.register
+        else []
+    )
     train_missing(trials + final, study.workers, recorder, display)
     display.stage("Scoring")
     results = run.results() or _pool(opened, trials)
@@ -122,7 +132,7 @@ def complete(
             _register(study.register, final[0], trials, results, opened)
 
 
-def _pool(opened: Opened, trials: Sequence[Trial]) -> dict[str, Any]:
+def _pool(opened: RunContext, trials: Sequence[FoldRun]) -> dict[str, Any]:
     entries = [entry for trial in trials for entry in trial.entries]
     results = {
         "summary": summary_of(entries, [trial.recipe for trial in trials]),
@@ -133,18 +143,37 @@ def _pool(opened: Opened, trials: Sequence[Trial]) -> dict[str, Any]:
         "folds": [trial.summary() for trial in trials],
         "videos": entries,
     }
-    return opened.run.write_results(results, pa.concat_tables(trial.predictions for trial in trials))
+    return opened.run.write_results(
+        results, pa.concat_tables(trial.predictions for trial in trials)
+    )
 
 
-def _register(name: str, final: Trial, trials: Sequence[Trial], results: dict[str, Any], opened: Opened) -> None:
+def _register(
+    name: str,
+    final: FoldRun,
+    trials: Sequence[FoldRun],
+    results: dict[str, Any],
+    opened: RunContext,
+) -> None:
     """The final model goes under the name, with the study's estimate, and the folds' under NAME-folds."""
-    caveats = ", selection score" * results["selection_score"] + ", synthetic" * results["synthetic"]
+    caveats = (
+        ", selection score" * results["selection_score"] + ", synthetic" * results["synthetic"]
+    )
     for trial in trials:
         tags = {"scored_on": f"fold {trial.fold.name}{caveats}", "folder": opened.run.location}
-        alias, scores = registry.fold_alias(trial.fold.name, trial.repeat), flatten(means_by("mode", trial.entries))
+        alias, scores = (
+            registry.fold_alias(trial.fold.name, trial.repeat),
+            flatten(means_by("mode", trial.entries)),
+        )
         registry.register(f"{name}-folds", trial.mlflow_run(opened.recorder), tags, scores, alias)
     total = len(make_folds(opened.inputs.dataset, opened.study.split))
     scored_on = f"{len(opened.folds)} of {total} folds by {opened.study.split}{caveats}"
-    tags = {"scored_on": scored_on, "folder": opened.run.location, "recipe": json.dumps(final.recipe.params())}
-    uri = registry.register(name, final.mlflow_run(opened.recorder), tags, flatten(means_by("mode", results["videos"])))
+    tags = {
+        "scored_on": scored_on,
+        "folder": opened.run.location,
+        "recipe": json.dumps(final.recipe.params()),
+    }
+    uri = registry.register(
+        name, final.mlflow_run(opened.recorder), tags, flatten(means_by("mode", results["videos"]))
+    )
     opened.display.say(f"Model:   {uri}")

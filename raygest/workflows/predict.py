@@ -9,11 +9,11 @@ from typing import Any
 
 from raygest import storage
 from raygest.data.live import live_samples
-from raygest.engine.model import Model
-from raygest.engine.reading import Segment
-from raygest.engine.stream import Update
 from raygest.errors import InputError
-from raygest.report.segments import FORMATS
+from raygest.inference.model import Model
+from raygest.inference.outputs import Segment
+from raygest.inference.stream import Update
+from raygest.inference.writers import FORMATS
 
 
 def predict_files(
@@ -22,13 +22,21 @@ def predict_files(
     """Each video's segments, or what is wrong with it. With `out`, they are also written there."""
     model.require_mode(mode)
     suffix = ".json" if form == "json" else FORMATS[form][0]
-    targets = {video: storage.join(storage.absolute(out), PurePath(video).stem) for video in videos} if out else {}
+    targets = (
+        {video: storage.join(storage.absolute(out), PurePath(video).stem) for video in videos}
+        if out
+        else {}
+    )
     if twice := [target for target, count in Counter(targets.values()).items() if count > 1]:
-        raise InputError(f"{twice[0]}{suffix}: two of the videos have this name, so one result would be lost")
+        raise InputError(
+            f"{twice[0]}{suffix}: two of the videos have this name, so one result would be lost"
+        )
     for target in targets.values():
         for location in [target + suffix] + [target + ".gestures.mp4"] * overlay:
             if storage.is_file(location):  # It may well be an annotation.
-                raise InputError(f"{location}: exists already; remove it, or give --out another folder")
+                raise InputError(
+                    f"{location}: exists already; remove it, or give --out another folder"
+                )
     for video in videos:
         try:
             segments = model.predict(video, mode)
@@ -36,10 +44,14 @@ def predict_files(
             yield video, error
             continue
         if out:
-            text = json.dumps([as_record(video, segments)], indent=1) if form == "json" else FORMATS[form][1](segments)
+            text = (
+                json.dumps([as_record(video, segments)], indent=1)
+                if form == "json"
+                else FORMATS[form][1](segments)
+            )
             storage.write_bytes(targets[video] + suffix, text.encode())
         if overlay:
-            from raygest.report.overlay import write_overlay
+            from raygest.inference.overlay import write_overlay
 
             with (
                 storage.reading(storage.absolute(video)) as source,

@@ -14,10 +14,10 @@ from mlflow import MlflowClient
 
 from raygest import storage
 from raygest.storage import s3
-from tests.support.engine import TINY, TINY_OPTIONS, finish, fold_job, on_workers, weights_of
 from tests.support.hosts import DISK, GATEWAY, bridge, ray_hosts
 from tests.support.proxy import Proxy
 from tests.support.servers import mlflow_server, require, running, s3_server, wait_for
+from tests.support.training import TINY, TINY_OPTIONS, finish, fold_job, on_workers, weights_of
 
 pytestmark = pytest.mark.slow
 HOME, DATA = "s3://raygest/home", "s3://raygest/data"
@@ -40,12 +40,23 @@ def lab(manifest, tmp_path_factory):
         patch.setattr(s3, "client", cache(s3.client.__wrapped__))
         for path in Path(manifest).parent.iterdir():
             storage.copy(str(path), f"{DATA}/{path.name}")
-        variables = {"AWS_ENDPOINT_URL": s3_relay.url, "MLFLOW_TRACKING_URI": mlflow_relay.url, "RAYGEST_HOME": HOME}
+        variables = {
+            "AWS_ENDPOINT_URL": s3_relay.url,
+            "MLFLOW_TRACKING_URI": mlflow_relay.url,
+            "RAYGEST_HOME": HOME,
+        }
         small = "--object-store-memory=600000000"
         options = ["--num-cpus=0", small], ["--num-cpus=1", small], ["--num-cpus=1", small]
-        with ray_hosts(folder, variables | {"RAYGEST_CHECKPOINT_SECONDS": "1"}, *options) as (head, *workers):
+        with ray_hosts(folder, variables | {"RAYGEST_CHECKPOINT_SECONDS": "1"}, *options) as (
+            head,
+            *workers,
+        ):
             yield SimpleNamespace(
-                head=head, workers=workers, s3=s3_relay, mlflow=mlflow_relay, client=MlflowClient(uri)
+                head=head,
+                workers=workers,
+                s3=s3_relay,
+                mlflow=mlflow_relay,
+                client=MlflowClient(uri),
             )
 
 
@@ -55,10 +66,15 @@ def louo(*options):
 
 def test_a_path_that_only_the_head_sees_is_refused(lab, manifest):
     done = lab.head.run(*louo("--out", f"{DISK}/run"))
-    assert f"{DISK}/run: the node 10.213.0." in done.stdout and "exit code 2" in done.stdout + done.stderr
+    assert (
+        f"{DISK}/run: the node 10.213.0." in done.stdout
+        and "exit code 2" in done.stdout + done.stderr
+    )
     lab.head.run("cp", "-r", Path(manifest).parent, f"{DISK}/data").check_returncode()
     done = lab.head.run("raygest", "louo", f"{DISK}/data", *TINY_OPTIONS)
-    assert done.returncode == 2 and re.match(rf"error: {DISK}/data/\w+\.mp4: the node 10\.213\.0\.", done.stderr)
+    assert done.returncode == 2 and re.match(
+        rf"error: {DISK}/data/\w+\.mp4: the node 10\.213\.0\.", done.stderr
+    )
 
 
 def test_one_folds_workers_span_two_hosts(lab, manifest, tmp_path):
@@ -72,11 +88,15 @@ def test_pixels_cross_to_a_host_once_and_not_once_a_snippet(lab):
     before = [worker.received_bytes() for worker in lab.workers]
     options = "--set=size=64", "--set=epochs=40", "--folds=A,B", f"--out={HOME}/counted"
     assert lab.head.run(*louo(*options)).returncode == 0
-    stored = sum(size for name, size in storage.list_files(f"{HOME}/frames").items() if "-74px-" in name)
+    stored = sum(
+        size for name, size in storage.list_files(f"{HOME}/frames").items() if "-74px-" in name
+    )
     snippets = 40 * 12 * 16 * 74 * 74 * 3
     for worker, earlier in zip(lab.workers, before, strict=True):
         received = worker.received_bytes() - earlier
-        print(f"{worker.address} received {received:,} bytes in 80 steps; store {stored:,}, snippets {snippets:,}")
+        print(
+            f"{worker.address} received {received:,} bytes in 80 steps; store {stored:,}, snippets {snippets:,}"
+        )
         assert stored < received < 2 * stored < snippets / 5
 
 
@@ -86,7 +106,10 @@ def test_a_study_outlasts_lost_workers_hosts_and_servers(lab, manifest, tmp_path
 
     def steps():
         names = [name for name in storage.list_files(f"{run}/folds") if "/step-" in name]
-        return [max((int(name[-24:-12]) for name in names if name.startswith(fold)), default=0) for fold in "AB"]
+        return [
+            max((int(name[-24:-12]) for name in names if name.startswith(fold)), default=0)
+            for fold in "AB"
+        ]
 
     with running(lab.head.command(*job), tmp_path / "printed") as process:
         wait_for(lambda: min(steps()))
@@ -103,16 +126,21 @@ def test_a_study_outlasts_lost_workers_hosts_and_servers(lab, manifest, tmp_path
     for user in "AB":
         undisturbed = finish(fold_job(manifest, tmp_path / user, recipe, user))
         for name in ("model/weights.safetensors", "predictions.parquet"):
-            assert storage.read_bytes(f"{run}/folds/{user}-0/{name}") == Path(undisturbed.folder, name).read_bytes()
+            assert (
+                storage.read_bytes(f"{run}/folds/{user}-0/{name}")
+                == Path(undisturbed.folder, name).read_bytes()
+            )
 
     lab.mlflow.away = False
     assert "2 of 2 models were finished earlier" in lab.head.run(*job).stdout
     experiment = [lab.client.get_experiment_by_name("raygest").experiment_id]
     (parent,) = lab.client.search_runs(experiment, f"tags.folder = '{run}'")
-    children = lab.client.search_runs(experiment, f"tags.mlflow.parentRunId = '{parent.info.run_id}'")
-    assert [(c.info.status, len(lab.client.get_metric_history(c.info.run_id, "loss"))) for c in children] == [
-        ("FINISHED", 100)
-    ] * 2
+    children = lab.client.search_runs(
+        experiment, f"tags.mlflow.parentRunId = '{parent.info.run_id}'"
+    )
+    assert [
+        (c.info.status, len(lab.client.get_metric_history(c.info.run_id, "loss"))) for c in children
+    ] == [("FINISHED", 100)] * 2
 
     written = [storage.read_bytes(f"{run}/{name}") for name in storage.list_files(run)] + [
         str([parent, *children]).encode()
@@ -122,5 +150,7 @@ def test_a_study_outlasts_lost_workers_hosts_and_servers(lab, manifest, tmp_path
         (tmp_path / "printed").read_bytes(),
     ]
     assert not any(
-        secret in content for content in written for secret in (b"not-a-real-secret", b"a-token-of-the-tests")
+        secret in content
+        for content in written
+        for secret in (b"not-a-real-secret", b"a-token-of-the-tests")
     )

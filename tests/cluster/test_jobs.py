@@ -11,10 +11,10 @@ import pytest
 import requests
 import torch
 
-from raygest.engine.fold import finished_fold
+from raygest.training.fold import finished_fold
 from tests.support.commands import command, raygest_process
-from tests.support.engine import TINY, TINY_OPTIONS, finish, fold_job, weights_of
 from tests.support.servers import ROOT, listening, ray_head, require, running, wait_for
+from tests.support.training import TINY, TINY_OPTIONS, finish, fold_job, weights_of
 from tests.workflows.test_louo import mlflow_runs
 
 pytestmark = pytest.mark.slow
@@ -23,7 +23,7 @@ import json, os, sys
 from raygest.data.dataset import read_dataset
 from raygest.distributed.cluster import connected
 from raygest.distributed.placement import Placement
-from raygest.distributed.streams import map_videos
+from raygest.distributed.data import map_videos
 
 def work(recording):
     return os._exit(1) if recording.user == "B" else 1 / 0 if recording.user == "C" else "done"
@@ -40,7 +40,9 @@ def test_a_job_that_is_stopped_then_killed_ends_as_an_undisturbed_one(manifest, 
     with ray_head(tmp_path, "--num-cpus=1", RAYGEST_CHECKPOINT_SECONDS="0.5") as head:
         head.submit("--no-wait", "--submission-id=first", "--", "jobs/louo.py", *job)
         wait_for(lambda: (run / "run.json").exists())
-        assert "another job is using this folder" in raygest_process("louo", *job, status=2, env=head.variables)
+        assert "another job is using this folder" in raygest_process(
+            "louo", *job, status=2, env=head.variables
+        )
         wait_for(lambda: list(run.glob("folds/A-0/checkpoints/*/step-*")))
         assert head.ray("job", "stop", "first").returncode == 0
         assert not (run / "results.json").exists()
@@ -54,8 +56,12 @@ def test_a_job_that_is_stopped_then_killed_ends_as_an_undisturbed_one(manifest, 
 
     torch.set_num_threads(1)
     for user in "AB":
-        undisturbed = finish(fold_job(manifest, tmp_path / user, TINY.updated({"epochs": 60}), user))
-        assert (run / f"folds/{user}-0/model/weights.safetensors").read_bytes() == weights_of(undisturbed)
+        undisturbed = finish(
+            fold_job(manifest, tmp_path / user, TINY.updated({"epochs": 60}), user)
+        )
+        assert (run / f"folds/{user}-0/model/weights.safetensors").read_bytes() == weights_of(
+            undisturbed
+        )
     _, parent, children = mlflow_runs(head.home, run)
     assert [each.info.status for each in (parent, *children)] == ["FINISHED"] * 3
 
@@ -69,13 +75,18 @@ def small_disk(tmp_path):
     subprocess.run(["umount", "--lazy", disk], check=True)
 
 
-def test_a_job_whose_disk_fills_says_so_and_ends_as_an_undisturbed_one(manifest, tmp_path, small_disk, monkeypatch):
+def test_a_job_whose_disk_fills_says_so_and_ends_as_an_undisturbed_one(
+    manifest, tmp_path, small_disk, monkeypatch
+):
     """The run folder, the frame store, the log and the SQLite store are all on that disk."""
     monkeypatch.setenv("RAYGEST_HOME", str(small_disk))
     monkeypatch.setenv("RAYGEST_CHECKPOINT_SECONDS", "0.5")
     run = small_disk / "run"
     job = ["louo", manifest, *TINY_OPTIONS, "--set=epochs=100", "--folds=A", "--out", run]
-    with running(command(*job), tmp_path / "printed") as driver, open(small_disk / "filler", "wb", 0) as filler:
+    with (
+        running(command(*job), tmp_path / "printed") as driver,
+        open(small_disk / "filler", "wb", 0) as filler,
+    ):
         wait_for(lambda: list(run.glob("folds/A-0/checkpoints/*/step-*")))
         while driver.poll() is None:
             with suppress(OSError):
@@ -90,7 +101,9 @@ def test_a_job_whose_disk_fills_says_so_and_ends_as_an_undisturbed_one(manifest,
     (small_disk / "filler").unlink()
     assert "Decoded 0 videos" in raygest_process(*job)
     torch.set_num_threads(int(finished_fold(f"{run}/folds/A-0")["hardware"].split()[0]))
-    undisturbed = finish(fold_job(manifest, tmp_path / "undisturbed", TINY.updated({"epochs": 100})))
+    undisturbed = finish(
+        fold_job(manifest, tmp_path / "undisturbed", TINY.updated({"epochs": 100}))
+    )
     assert (run / "folds/A-0/model/weights.safetensors").read_bytes() == weights_of(undisturbed)
     _, parent, (child,) = mlflow_runs(small_disk, run)
     assert parent.info.status == child.info.status == "FINISHED"
@@ -98,7 +111,9 @@ def test_a_job_whose_disk_fills_says_so_and_ends_as_an_undisturbed_one(manifest,
 
 @pytest.mark.parametrize("how", ["tasks=1", "actors=Placement(1, 1, 1)"])
 def test_a_video_that_kills_its_process_is_named_and_the_others_are_done(head, manifest, how):
-    printed = subprocess.check_output([sys.executable, "-c", POISONED % how, manifest], env=head.variables, text=True)
+    printed = subprocess.check_output(
+        [sys.executable, "-c", POISONED % how, manifest], env=head.variables, text=True
+    )
     outcomes = json.loads(printed.splitlines()[-1])
     assert "B1.mp4: the process that read it died 3 times" in outcomes.pop("B1")
     assert "C1.mp4: failed with ZeroDivisionError" in outcomes.pop("C1")

@@ -19,14 +19,19 @@ def read(name):
 
 def test_the_launcher_file_fits_rays_schema_and_opens_nothing():
     config = read("aws.yaml")
-    jsonschema.validate(config, json.loads(files("ray.autoscaler").joinpath("ray-schema.json").read_text()))
+    jsonschema.validate(
+        config, json.loads(files("ray.autoscaler").joinpath("ray-schema.json").read_text())
+    )
     profiles = [
         r["Properties"]["InstanceProfileName"]
         for r in read("aws-account.yaml")["Resources"].values()
         if "InstanceProfile" in r["Type"]
     ]
     for node in config["available_node_types"].values():
-        assert node["node_config"]["SecurityGroupIds"] and node["node_config"]["IamInstanceProfile"]["Name"] in profiles
+        assert (
+            node["node_config"]["SecurityGroupIds"]
+            and node["node_config"]["IamInstanceProfile"]["Name"] in profiles
+        )
     assert "dashboard-host" not in str(config) and "AWS_SECRET" not in str(config)
 
 
@@ -37,7 +42,9 @@ def test_the_account_template_fits_cloudformations_schema():
 def test_the_pods_fit_kubernetes_schema_and_need_a_token():
     cluster, job = read("raycluster.yaml"), read("rayjob.yaml")
     for group in [cluster["spec"]["headGroupSpec"], *cluster["spec"]["workerGroupSpecs"]]:
-        kubernetes_validate.validate({"apiVersion": "v1", "kind": "Pod", **group["template"]}, "1.33", strict=True)
+        kubernetes_validate.validate(
+            {"apiVersion": "v1", "kind": "Pod", **group["template"]}, "1.33", strict=True
+        )
     assert cluster["spec"]["authOptions"] == {"mode": "token"}
     assert job["spec"]["clusterSelector"] == {"ray.io/cluster": cluster["metadata"]["name"]}
 
@@ -45,7 +52,15 @@ def test_the_pods_fit_kubernetes_schema_and_need_a_token():
 def test_what_the_image_copies_is_enough_to_build_raygest(tmp_path):
     for line in (ROOT / "cluster/Dockerfile").read_text().splitlines():
         for name in line.split()[1:-1] if line.startswith("COPY") else ():
-            (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, tmp_path / name)
-    subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel"], cwd=tmp_path, check=True)
-    assert "raygest/recipes/fast.toml" in zipfile.ZipFile(next(tmp_path.glob("dist/*.whl"))).namelist()
-    assert os.access(tmp_path / read("rayjob.yaml")["spec"]["entrypoint"].removeprefix("/opt/raygest/"), os.X_OK)
+            (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(
+                ROOT / name, tmp_path / name
+            )
+    subprocess.run(
+        [sys.executable, "-m", "hatchling", "build", "-t", "wheel"], cwd=tmp_path, check=True
+    )
+    assert (
+        "raygest/recipes/fast.toml" in zipfile.ZipFile(next(tmp_path.glob("dist/*.whl"))).namelist()
+    )
+    assert os.access(
+        tmp_path / read("rayjob.yaml")["spec"]["entrypoint"].removeprefix("/opt/raygest/"), os.X_OK
+    )

@@ -56,8 +56,14 @@ def test_tables_as_people_save_them(read, text):
         ('start_s,end_s,label,note\n0,1,a,"slow\n1,2,b,\n', "line 2: a cell spans several lines"),
         ("start_s,end_s,phase,action\n0,1,a,b\n", "could be 'phase' or 'action'"),
         ("frame,label\n0,a\n40,b\n45,a\n90,b\n", "not evenly spaced"),
-        ("video,start_s,end_s,label\na.mp4,0,1,a\nb.mp4,2,3,b\n", "holds the labels of several videos"),
-        ("Time offset (s),Time,Behavior,Behavior type\n10,11,a,START\n10,12,a,STOP\n", "time offset"),
+        (
+            "video,start_s,end_s,label\na.mp4,0,1,a\nb.mp4,2,3,b\n",
+            "holds the labels of several videos",
+        ),
+        (
+            "Time offset (s),Time,Behavior,Behavior type\n10,11,a,START\n10,12,a,STOP\n",
+            "time offset",
+        ),
         (HEADER, "no labelled segments"),
         ("start,end,label\n0,30,a\n", "could be seconds or frames"),
         ("from,to,what\n0,30,a\n", "no header with the columns"),
@@ -91,14 +97,23 @@ def test_labels_survive_a_table_in_milliseconds(read, labels, fps, separator, ra
     mark = "," if separator == ";" else "."
     rows = [
         separator.join(
-            [f"{frame / fps:.3f}".replace(".", mark), f"{(frame + 1) / fps:.3f}".replace(".", mark), f'"{label}"']
+            [
+                f"{frame / fps:.3f}".replace(".", mark),
+                f"{(frame + 1) / fps:.3f}".replace(".", mark),
+                f'"{label}"',
+            ]
         )
         for frame, label in enumerate(labels)
         if label
     ]
     random.shuffle(rows)
     frames = np.arange(len(labels))
-    assert read(HEADER.replace(",", separator) + "\n".join(rows)).labels_at(frames, frames / fps).tolist() == labels
+    assert (
+        read(HEADER.replace(",", separator) + "\n".join(rows))
+        .labels_at(frames, frames / fps)
+        .tolist()
+        == labels
+    )
 
 
 ELAN = """<?xml version="1.0" encoding="UTF-8"?>{doctype}
@@ -111,7 +126,9 @@ ELAN = """<?xml version="1.0" encoding="UTF-8"?>{doctype}
 
 
 def test_elan_times_are_those_of_the_video_and_entities_are_never_expanded(read):
-    assert spans(read(ELAN.format(doctype="", label="cut &amp; tie"), "a.eaf")) == [(1.5, 3, "cut & tie")]
+    assert spans(read(ELAN.format(doctype="", label="cut &amp; tie"), "a.eaf")) == [
+        (1.5, 3, "cut & tie")
+    ]
     with pytest.raises(InputError, match="XML entities"):
         read(ELAN.format(doctype='<!DOCTYPE a [<!ENTITY e "x">]>', label="&e;"), "a.eaf")
 
@@ -119,7 +136,9 @@ def test_elan_times_are_those_of_the_video_and_entities_are_never_expanded(read)
 def test_boris_pairs_starts_with_stops(read):
     events = "Time,Subject,Behavior,Status\n1.5,x,cut,START\n2,x,look,POINT\n3,x,tie,START\n3,x,cut,STOP\n"
     assert spans(read(events + "4,x,tie,STOP\n")) == [(1.5, 3, "cut"), (3, 4, "tie")]
-    assert spans(read((events + "4.250,x,tie,STOP").replace("1.5", "1.500").replace(",", ";")))[1] == (3, 4.25, "tie")
+    assert spans(read((events + "4.250,x,tie,STOP").replace("1.5", "1.500").replace(",", ";")))[
+        1
+    ] == (3, 4.25, "tie")
     with pytest.raises(InputError, match="line 4: 'tie' starts and never stops"):
         read(events)
     with pytest.raises(InputError, match="time offset"):
@@ -129,9 +148,17 @@ def test_boris_pairs_starts_with_stops(read):
 def test_cholec80_in_both_forms(read):
     expected = [(0, 50, "Preparation"), (50, 75, "ClippingCutting")]
     official = "Frame\tPhase\n" + "".join(f"{n}\t{expected[n >= 50][2]}\n" for n in range(75))
-    assert spans(read(official, "a.txt")) == spans(read("0\t0\n25\t0\n50\t2\n", "video01-phase.txt")) == expected
     assert (
-        spans(read('Case 1\n"Note","Phase","Frame"\nx,Preparation,0.0\n,Preparation,25\n,ClippingCutting,5E+01'))
+        spans(read(official, "a.txt"))
+        == spans(read("0\t0\n25\t0\n50\t2\n", "video01-phase.txt"))
+        == expected
+    )
+    assert (
+        spans(
+            read(
+                'Case 1\n"Note","Phase","Frame"\nx,Preparation,0.0\n,Preparation,25\n,ClippingCutting,5E+01'
+            )
+        )
         == expected
     )
     with pytest.raises(InputError, match="line 1: several columns"):
@@ -150,13 +177,21 @@ def test_ms_tcn_numbers_and_results(tmp_path):
 def test_a_label_studio_export_serves_each_video(tmp_path):
     def task(video, *submissions):
         regions = [
-            {"from_name": "g", "value": {"ranges": [{"start": 1, "end": n}], "timelinelabels": ["cut"]}}
+            {
+                "from_name": "g",
+                "value": {"ranges": [{"start": 1, "end": n}], "timelinelabels": ["cut"]},
+            }
             for n in submissions
         ]
-        return {"data": {"video": video}, "annotations": [{"id": n, "result": [r]} for n, r in enumerate(regions)]}
+        return {
+            "data": {"video": video},
+            "annotations": [{"id": n, "result": [r]} for n, r in enumerate(regions)],
+        }
 
     export = tmp_path / "export.json"
-    export.write_text(json.dumps([task("/data/upload/3/0a1b2c3d-one.mp4", 5), task("s3://b/my%20two.mp4", 7, 9)]))
+    export.write_text(
+        json.dumps([task("/data/upload/3/0a1b2c3d-one.mp4", 5), task("s3://b/my%20two.mp4", 7, 9)])
+    )
     assert spans(read_annotation(str(export), video="videos/one.mp4")) == [(0, 5, "cut")]
     assert spans(read_annotation(str(export), "g/1", "my two.mp4")) == [(0, 9, "cut")]
     with pytest.raises(InputError, match="several tiers; name one of 'g/0', 'g/1'"):
@@ -183,7 +218,13 @@ def test_any_text_is_read_or_refused_by_name(read, text, header, name):
     [
         ("mstcn/groundTruth/P16_cam01_P16_cereals.txt", "", 4, (0, 9, "SIL"), (474, 544, "SIL")),
         ("mstcn/groundTruth/P16_cam01_P16_tea.txt", "", 4, (0, 3, "SIL"), (262, 362, "SIL")),
-        ("cholec80/video78-phase.txt", "", 7, (0, 1100, "Preparation"), (17350, 18500, "GallbladderRetraction")),
+        (
+            "cholec80/video78-phase.txt",
+            "",
+            7,
+            (0, 1100, "Preparation"),
+            (17350, 18500, "GallbladderRetraction"),
+        ),
         ("elan/test.eaf", "marker", 3, (0.83, 5.2), (16.523, 17.57)),
         ("elan/test.eaf", "Person1 (Utterance)", 8, (1.04, 2.33), (16.615, 17.485)),
         ("elan/test.eaf", "Person1 (Chunk)", 12, (1.04, 2.33), (16.615, 17.485)),

@@ -4,44 +4,59 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from raygest.config import load_recipe
-from raygest.data import blocks
-from raygest.data.blocks import TrainingBlocks, in_process, worker_rows
-from raygest.data.plan import IGNORED, LabelledClip, plan_epoch
-from raygest.data.store import Clip
-from tests.support.engine import TINY, fold_job
+from raygest.data import batches as blocks
+from raygest.data.batches import TrainingBatches, in_process, worker_rows
+from raygest.data.plan import IGNORED, LabelledVideo, plan_epoch
+from raygest.data.store import StoredVideo
+from tests.support.training import TINY, fold_job
 
 PAPER = load_recipe("paper")
 
 
 def labelled(classes):
     frames = np.arange(len(classes))
-    return LabelledClip(Clip("", (256, 341, 3), frames, frames / 10, 0), np.array(classes))
+    return LabelledVideo(StoredVideo("", (256, 341, 3), frames, frames / 10, 0), np.array(classes))
 
 
-VIDEOS = [labelled([IGNORED] * 5 + [0] * 900 + [1] * 100), labelled([0] * 700 + [IGNORED] * 50 + [3] * 16)]
+VIDEOS = [
+    labelled([IGNORED] * 5 + [0] * 900 + [1] * 100),
+    labelled([0] * 700 + [IGNORED] * 50 + [3] * 16),
+]
 
 
 def newest_classes(plan):
     return np.array(
-        [VIDEOS[video].classes[frames[-1]] for video, frames in zip(plan.video, plan.positions, strict=True)]
+        [
+            VIDEOS[video].classes[frames[-1]]
+            for video, frames in zip(plan.video, plan.positions, strict=True)
+        ]
     )
 
 
 def test_epochs_differ_and_a_seed_repeats_them():
-    first, second = ([plan_epoch(VIDEOS, PAPER, 7, epoch).positions.tobytes() for epoch in range(3)] for _ in range(2))
+    first, second = (
+        [plan_epoch(VIDEOS, PAPER, 7, epoch).positions.tobytes() for epoch in range(3)]
+        for _ in range(2)
+    )
     assert first == second
     assert len({*first, plan_epoch(VIDEOS, PAPER, 8, 0).positions.tobytes()}) == 4
 
 
-@pytest.mark.parametrize(("balance", "shares"), [(1, [1, 1, 0, 1]), (0.5, [40, 10, 0, 4]), (0, [1600, 100, 0, 16])])
+@pytest.mark.parametrize(
+    ("balance", "shares"), [(1, [1, 1, 0, 1]), (0.5, [40, 10, 0, 4]), (0, [1600, 100, 0, 16])]
+)
 def test_classes_get_their_quota(balance, shares):
-    counts = np.bincount(newest_classes(plan_epoch(VIDEOS, PAPER.updated({"balance": balance}), 0, 0)))
+    counts = np.bincount(
+        newest_classes(plan_epoch(VIDEOS, PAPER.updated({"balance": balance}), 0, 0))
+    )
     assert counts == pytest.approx(3008 * np.array(shares) / sum(shares), abs=1)
 
 
 def test_the_papers_snippets_and_crops():
     plan = plan_epoch(VIDEOS, PAPER, 0, 0)
-    assert np.array_equal(plan.positions, np.maximum(plan.positions[:, -1:] - 2 * np.arange(15, -1, -1), 0))
+    assert np.array_equal(
+        plan.positions, np.maximum(plan.positions[:, -1:] - 2 * np.arange(15, -1, -1), 0)
+    )
     sides = 256 * plan.affine[:, [0, 1], [0, 1]]
     assert len(np.unique(sides, axis=0)) == 10
     assert np.unique(sides) == pytest.approx([168.96, 192, 224, 256])
@@ -53,7 +68,11 @@ def test_the_papers_snippets_and_crops():
     assert np.all(plan.colour == [[1], [0]]) and not plan.blend.any()
 
 
-@given(st.integers(1, 8).flatmap(lambda workers: st.tuples(st.just(workers), st.integers(2 * workers, 70))))
+@given(
+    st.integers(1, 8).flatmap(
+        lambda workers: st.tuples(st.just(workers), st.integers(2 * workers, 70))
+    )
+)
 def test_workers_divide_a_batch_without_parting_pairs(case):
     workers, batch = case
     shares = [worker_rows(batch, rank, workers) for rank in range(workers)]
@@ -65,7 +84,7 @@ def test_the_stream_is_the_same_for_any_block_size_and_first_step(manifest, tmp_
     job = fold_job(manifest, tmp_path / "fold")
 
     def pixels(first_step):
-        source = TrainingBlocks(job.train, TINY, 0, first_step, np.arange(TINY.batch_size))
+        source = TrainingBatches(job.train, TINY, 0, first_step, np.arange(TINY.batch_size))
         return np.concatenate([block["pixels"] for block in in_process(source)])
 
     whole = pixels(0)

@@ -27,16 +27,27 @@ def sampled(path, fps=5, side=24, decoder="pyav"):
 def test_each_tick_gets_the_frame_on_display(tmp_path, name, codec, rate):
     path = write_numbered(tmp_path / name, 100, fps=rate, codec=codec)
     samples = sampled(path)
-    expected = [int((tick / 5 + 0.002) * rate) for tick in range(int(np.ceil((100 / rate - 0.002) * 5)))]
-    assert [number_in(sample.pixels) for sample in samples] == [sample.number for sample in samples] == expected
-    assert [sample.seconds for sample in samples] == pytest.approx(np.array(expected) / rate, abs=1e-3)
+    expected = [
+        int((tick / 5 + 0.002) * rate) for tick in range(int(np.ceil((100 / rate - 0.002) * 5)))
+    ]
+    assert (
+        [number_in(sample.pixels) for sample in samples]
+        == [sample.number for sample in samples]
+        == expected
+    )
+    assert [sample.seconds for sample in samples] == pytest.approx(
+        np.array(expected) / rate, abs=1e-3
+    )
     assert video.read_timeline(path, name).seconds == pytest.approx(np.arange(100) / rate, abs=1e-3)
 
 
 def test_a_falling_frame_rate_keeps_true_times(tmp_path):
     times = np.r_[np.arange(60) * 100 / 3, 2000 + np.arange(40) * 100].round()
     samples = sampled(write_numbered(tmp_path / "a.mp4", 100, codec="libx264", milliseconds=times))
-    assert [number_in(sample.pixels) for sample in samples] == [*range(0, 60, 6), *range(60, 100, 2)]
+    assert [number_in(sample.pixels) for sample in samples] == [
+        *range(0, 60, 6),
+        *range(60, 100, 2),
+    ]
     assert [sample.seconds for sample in samples] == pytest.approx(np.arange(30) / 5, abs=1e-3)
 
 
@@ -62,7 +73,9 @@ def test_a_rotation_flag_is_obeyed(tmp_path, turns, decoder):
     ],
 )
 def test_pictures_keep_their_proportions(tmp_path, shape, pixel_aspect, stored):
-    path = write(tmp_path / "a.mp4", [np.zeros((*shape, 3), np.uint8)] * 2, pixel_aspect=pixel_aspect)
+    path = write(
+        tmp_path / "a.mp4", [np.zeros((*shape, 3), np.uint8)] * 2, pixel_aspect=pixel_aspect
+    )
     assert sampled(path)[0].pixels.shape == (*stored, 3)
 
 
@@ -75,7 +88,10 @@ def test_a_file_that_is_no_video_is_named(tmp_path, content):
 
 @pytest.mark.parametrize(
     "script",
-    ["ffconcat version 1.0\nfile other.ts\n", "#EXTM3U\n#EXT-X-TARGETDURATION:9\n#EXTINF:9,\n{}\n#EXT-X-ENDLIST\n"],
+    [
+        "ffconcat version 1.0\nfile other.ts\n",
+        "#EXTM3U\n#EXT-X-TARGETDURATION:9\n#EXTINF:9,\n{}\n#EXT-X-ENDLIST\n",
+    ],
 )
 def test_a_playlist_cannot_open_another_file(tmp_path, script, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -89,4 +105,6 @@ def test_joined_recordings_have_one_clock(tmp_path):
     part = write_numbered(tmp_path / "part.ts", 50, fps=25, codec="mpeg2video").read_bytes()
     (path := tmp_path / "joined.ts").write_bytes(part * 2)
     decoded = [frame.seconds for frame in video.decode(path, "joined")]
-    assert video.read_timeline(path, "joined").seconds == pytest.approx(decoded) and decoded[-1] == pytest.approx(3.96)
+    assert video.read_timeline(path, "joined").seconds == pytest.approx(decoded) and decoded[
+        -1
+    ] == pytest.approx(3.96)

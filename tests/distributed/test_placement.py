@@ -29,7 +29,10 @@ def test_what_runs_at_once(nodes, trials, workers, recipe, expected):
 
 
 def test_workers_that_share_a_card_use_gloo():
-    assert (place([H100], 1, 2, FAST).backend, place([H100, H100], 1, 2, FAST).backend) == ("gloo", "nccl")
+    assert (place([H100], 1, 2, FAST).backend, place([H100, H100], 1, 2, FAST).backend) == (
+        "gloo",
+        "nccl",
+    )
 
 
 def test_a_cluster_that_is_too_small_is_told_what_it_lacks():
@@ -37,7 +40,13 @@ def test_a_cluster_that_is_too_small_is_told_what_it_lacks():
         place([Node(2, 16 * GIB)], 4, 3, QUICK)
 
 
-node = st.builds(Node, st.integers(0, 12), st.integers(0, 99 * GIB), st.sampled_from([0, 0, 1, 4]), st.just(40 * GIB))
+node = st.builds(
+    Node,
+    st.integers(0, 12),
+    st.integers(0, 99 * GIB),
+    st.sampled_from([0, 0, 1, 4]),
+    st.just(40 * GIB),
+)
 
 
 @given(st.lists(node, min_size=1, max_size=4), st.integers(1, 32), st.integers(1, 8))
@@ -46,6 +55,9 @@ def test_all_that_is_started_at_once_fits(nodes, trials, workers):
         chosen = place(nodes, trials, workers, FAST)
     except InputError:
         return
-    room = sum(min(n.cpus // chosen.cpus, n.gpus * int(1 / chosen.gpus) if chosen.gpus else n.cpus) for n in nodes)
+    room = sum(
+        min(n.cpus // chosen.cpus, n.gpus * int(1 / chosen.gpus) if chosen.gpus else n.cpus)
+        for n in nodes
+    )
     assert 1 <= chosen.trials <= trials and chosen.trials * workers <= room
     assert bool(chosen.gpus) == any(n.gpus for n in nodes)

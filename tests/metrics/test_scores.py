@@ -8,10 +8,12 @@ from hypothesis import strategies as st
 
 from raygest.metrics.scores import OVERLAPS, TITLES, score
 
-sequences = st.lists(st.tuples(st.sampled_from("abc"), st.integers(1, 9)), min_size=1, max_size=10).map(
-    lambda pieces: [label for label, length in pieces for _ in range(length)]
+sequences = st.lists(
+    st.tuples(st.sampled_from("abc"), st.integers(1, 9)), min_size=1, max_size=10
+).map(lambda pieces: [label for label, length in pieces for _ in range(length)])
+pairs = st.tuples(sequences, sequences).map(
+    lambda two: [labels[: min(map(len, two))] for labels in two]
 )
-pairs = st.tuples(sequences, sequences).map(lambda two: [labels[: min(map(len, two))] for labels in two])
 
 
 def test_the_papers_metric_code_is_matched(reference):
@@ -30,20 +32,30 @@ def test_the_last_segment_has_its_full_length():
 @given(pairs)
 def test_segmental_f1_agrees_with_its_definition(pair):
     real, guessed = (
-        [(label, {frame for frame, _ in run}) for label, run in groupby(enumerate(labels), lambda item: item[1])]
+        [
+            (label, {frame for frame, _ in run})
+            for label, run in groupby(enumerate(labels), lambda item: item[1])
+        ]
         for labels in pair
     )
     for overlap in OVERLAPS:
         taken = set()
         for label, frames in guessed:
-            ious = [Fraction(len(frames & other), len(frames | other)) * (label == name) for name, other in real]
+            ious = [
+                Fraction(len(frames & other), len(frames | other)) * (label == name)
+                for name, other in real
+            ]
             if max(ious) >= Fraction(overlap, 100):
                 taken.add(ious.index(max(ious)))
-        assert score(*pair)[f"f1_{overlap}"] == pytest.approx(200 * len(taken) / (len(real) + len(guessed)))
+        assert score(*pair)[f"f1_{overlap}"] == pytest.approx(
+            200 * len(taken) / (len(real) + len(guessed))
+        )
 
 
 @given(pairs)
 def test_scores_do_not_depend_on_what_labels_are_called(pair):
-    renamed = [[{"a": "background", "b": "SIL", "c": "0"}[label] for label in labels] for labels in pair]
+    renamed = [
+        [{"a": "background", "b": "SIL", "c": "0"}[label] for label in labels] for labels in pair
+    ]
     assert score(*renamed) == pytest.approx(score(*pair))
     assert set(score(pair[0], pair[0]).values()) == {100}

@@ -4,11 +4,11 @@ import pytest
 import torch
 from torch import nn
 
-from raygest.models.convolution import Conv, as_matrix_product, winograd_in_time
-from raygest.models.norm import BatchNorm
+from raygest.models.ops.convolution import Conv, as_matrix_product, winograd_in_time
+from raygest.models.ops.norm import BatchNorm
+from raygest.models.ops.stem import folded_stem, plain_stem
 from raygest.models.resnet3d import ResNet3D
 from raygest.models.sliding import SlidingResNet3D
-from raygest.models.stem import folded_stem, plain_stem
 from tests.support.numerics import SHAPES, gradients, relative_error, stock_stem, trained_looking
 
 
@@ -40,10 +40,16 @@ def test_every_layer_agrees_with_float64(dtype, tolerance, batch, size):
         size = 48  # Emulated bf16 is very slow.
     network, inputs = trained_looking(ResNet3D(10, width=32 if size > 32 else 64)), {}
     for module in network.modules():
-        module.register_forward_pre_hook(lambda module, arguments: inputs.__setitem__(module, arguments[0].clone()))
+        module.register_forward_pre_hook(
+            lambda module, arguments: inputs.__setitem__(module, arguments[0].clone())
+        )
     with torch.no_grad():
         network(torch.randn(batch, 3, 16, size, size))
-    layers = [(n, m) for n, m in network.named_modules() if isinstance(m, Conv | BatchNorm | nn.ConvTranspose1d)]
+    layers = [
+        (n, m)
+        for n, m in network.named_modules()
+        if isinstance(m, Conv | BatchNorm | nn.ConvTranspose1d)
+    ]
     assert len(layers) == 41
     for name, layer in layers[1:]:  # The first convolution is the stem's.
         x = inputs[layer].to(dtype).requires_grad_()
@@ -58,7 +64,8 @@ def test_every_layer_agrees_with_float64(dtype, tolerance, batch, size):
 
 @pytest.mark.parametrize("fold", [False, True])
 @pytest.mark.parametrize(
-    ("size", "stride", "shortcut", "width"), [(112, 1, "B", 4), (160, 2, "A", 4), (224, 1, "B", 4), (18, 3, "B", 32)]
+    ("size", "stride", "shortcut", "width"),
+    [(112, 1, "B", 4), (160, 2, "A", 4), (224, 1, "B", 4), (18, 3, "B", 32)],
 )
 def test_sliding_equals_whole_snippets(fold, size, stride, shortcut, width):
     network = trained_looking(ResNet3D(3, width, shortcut)).eval()
@@ -76,10 +83,15 @@ def test_sliding_equals_whole_snippets(fold, size, stride, shortcut, width):
 
 
 @pytest.mark.parametrize(("batch", "size"), SHAPES)
-@pytest.mark.parametrize(("frames", "shrink", "stride"), [(16, 4, 1), (4, 16, 1), (4, 16, 2), (2, 32, 1)])
+@pytest.mark.parametrize(
+    ("frames", "shrink", "stride"), [(16, 4, 1), (4, 16, 1), (4, 16, 2), (2, 32, 1)]
+)
 def test_the_cpus_convolutions_equal_the_stock_one(batch, size, frames, shrink, stride):
     conv, side = nn.Conv3d(5, 6, 3, stride, 1), -(-size // shrink)
-    exact, x = copy.deepcopy(conv).double(), torch.randn(batch, 5, frames, side, side, requires_grad=True)
+    exact, x = (
+        copy.deepcopy(conv).double(),
+        torch.randn(batch, 5, frames, side, side, requires_grad=True),
+    )
     wide = x.detach().double().requires_grad_()
     is_small = frames <= 2 * stride
     y = (

@@ -14,14 +14,20 @@ from tests.support.numerics import trained_looking
 
 def kinetics(path, shortcut, prefix="", without=None):
     """A generated file with the keys of the published Kinetics checkpoints."""
-    state = {k: v for k, v in trained_looking(ResNet3D(1, 4, shortcut)).state_dict().items() if "head" not in k}
+    state = {
+        k: v
+        for k, v in trained_looking(ResNet3D(1, 4, shortcut)).state_dict().items()
+        if "head" not in k
+    }
     extras = {
         "fc.weight": torch.zeros(400, 32),
         "fc.bias": torch.zeros(400),
         "bn1.num_batches_tracked": torch.tensor(9),
     }
     saved = {prefix + name: tensor for name, tensor in (state | extras).items() if name != without}
-    torch.save({"epoch": 200, "arch": "resnet-18", "state_dict": saved, "optimizer": {"state": {}}}, path)
+    torch.save(
+        {"epoch": 200, "arch": "resnet-18", "state_dict": saved, "optimizer": {"state": {}}}, path
+    )
     return state
 
 
@@ -43,7 +49,12 @@ def test_both_kinetics_layouts_load_whole(tmp_path, shortcut, prefix):
         ("B", "layer3.1.conv2.weight", {}, r"1 missing \(layer3.1.conv2.weight\)"),
         ("A", None, {"shortcut": "B"}, r"15 missing \(layer2.0.downsample.0.weight"),
         ("B", None, {"shortcut": "A"}, r"15 unexpected \(layer2.0.downsample"),
-        ("B", None, {"width": 8}, r"misshapen \(conv1.weight is \[4, 3, 7, 7, 7\], not \[8, 3, 7, 7, 7\]"),
+        (
+            "B",
+            None,
+            {"width": 8},
+            r"misshapen \(conv1.weight is \[4, 3, 7, 7, 7\], not \[8, 3, 7, 7, 7\]",
+        ),
     ],
 )
 def test_weights_that_do_not_fit_are_named(tmp_path, shortcut, without, keys, message):
@@ -57,15 +68,21 @@ def test_a_2d_resnet_is_inflated_from_s3(tmp_path, bucket):
     save_file(flat, tmp_path / "r18.safetensors")
     storage.copy(str(tmp_path / "r18.safetensors"), uri := f"{bucket}/r18.safetensors")
     loaded = network_from(uri, width=64, inflation="mean").state_dict()
-    torch.testing.assert_close(loaded["layer4.0.conv1.weight"][:, :, 2], flat["layer4.0.conv1.weight"] / 3)
-    torch.testing.assert_close(loaded["layer2.0.downsample.0.weight"][:, :, 0], flat["layer2.0.downsample.0.weight"])
+    torch.testing.assert_close(
+        loaded["layer4.0.conv1.weight"][:, :, 2], flat["layer4.0.conv1.weight"] / 3
+    )
+    torch.testing.assert_close(
+        loaded["layer2.0.downsample.0.weight"][:, :, 0], flat["layer2.0.downsample.0.weight"]
+    )
 
 
 @pytest.mark.parametrize("inflation", ["mean", "centre"])
 def test_an_inflated_kernel_sees_a_still_picture_as_the_flat_one_does(inflation):
     kernel, picture = torch.randn(2, 3, 7, 7).double(), torch.randn(1, 3, 9, 9).double()
     still = picture[:, :, None].expand(-1, -1, 7, -1, -1)
-    torch.testing.assert_close(F.conv3d(still, inflate(kernel, inflation))[:, :, 0], F.conv2d(picture, kernel))
+    torch.testing.assert_close(
+        F.conv3d(still, inflate(kernel, inflation))[:, :, 0], F.conv2d(picture, kernel)
+    )
 
 
 def test_a_checkpoint_runs_no_code(tmp_path):

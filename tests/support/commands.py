@@ -15,7 +15,11 @@ from raygest.cli import main
 def raygest(*arguments, status=0):
     """What a command that needs no Ray prints: its output, or for a failure its errors."""
     out, errors, handler = io.StringIO(), io.StringIO(), signal.getsignal(signal.SIGTERM)
-    with patch.dict(os.environ), contextlib.redirect_stdout(out), contextlib.redirect_stderr(errors):
+    with (
+        patch.dict(os.environ),
+        contextlib.redirect_stdout(out),
+        contextlib.redirect_stderr(errors),
+    ):
         try:
             main(list(map(str, arguments)))
         except SystemExit as end:

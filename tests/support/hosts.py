@@ -24,8 +24,20 @@ class Host:
     variables: dict
 
     def command(self, *arguments):
-        enter = ["nsenter", f"--target={self.process.pid}", "--net", "--mount", "--pid", f"--wd={ROOT}"]
-        return [*enter, "env", *(f"{name}={value}" for name, value in self.variables.items()), *map(str, arguments)]
+        enter = [
+            "nsenter",
+            f"--target={self.process.pid}",
+            "--net",
+            "--mount",
+            "--pid",
+            f"--wd={ROOT}",
+        ]
+        return [
+            *enter,
+            "env",
+            *(f"{name}={value}" for name, value in self.variables.items()),
+            *map(str, arguments),
+        ]
 
     def run(self, *arguments):
         return subprocess.run(self.command(*arguments), capture_output=True, text=True)
@@ -55,17 +67,36 @@ def bridge():
 def ray_hosts(folder, variables, *options):
     """A Ray node for each list of options, the first being the head. They have no route beyond the bridge."""
     variables = variables | {"HOME": DISK, "TMPDIR": DISK, "PATH": f"{BIN}:{os.environ['PATH']}"}
-    variables |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": "a-token-of-the-tests", "RAY_ADDRESS": "10.213.0.2:6379"}
+    variables |= {
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": "a-token-of-the-tests",
+        "RAY_ADDRESS": "10.213.0.2:6379",
+    }
     boot = f"mount -t tmpfs disk {DISK} && echo {{}} > {DISK}/ray_bootstrap_config.yaml && exec sleep infinity"
     with ExitStack() as stack:
         hosts = []
         for number, own in enumerate(options, 2):
             log = folder / f"host{number}.log"
             outer = stack.enter_context(
-                running(["unshare", "--net", "--pid", "--fork", "--kill-child", "--mount-proc", "sh", "-c", boot], log)
+                running(
+                    [
+                        "unshare",
+                        "--net",
+                        "--pid",
+                        "--fork",
+                        "--kill-child",
+                        "--mount-proc",
+                        "sh",
+                        "-c",
+                        boot,
+                    ],
+                    log,
+                )
             )
             (first,) = wait_for(
-                lambda outer=outer: [c for c in psutil.Process(outer.pid).children() if _name(c) == "sleep"]
+                lambda outer=outer: [
+                    c for c in psutil.Process(outer.pid).children() if _name(c) == "sleep"
+                ]
             )
             host = Host(f"10.213.0.{number}", first, variables)
             ip(
@@ -83,11 +114,18 @@ def ray_hosts(folder, variables, *options):
                 first.pid,
             )
             host.run(
-                "sh", "-ec", f"ip address add {host.address}/24 dev eth0; ip link set eth0 up; ip link set lo up"
+                "sh",
+                "-ec",
+                f"ip address add {host.address}/24 dev eth0; ip link set eth0 up; ip link set lo up",
             ).check_returncode()
             role = "--address=10.213.0.2:6379" if hosts else "--head"
             stack.enter_context(
-                running(host.command("ray", "start", "--block", role, f"--node-ip-address={host.address}", *own), log)
+                running(
+                    host.command(
+                        "ray", "start", "--block", role, f"--node-ip-address={host.address}", *own
+                    ),
+                    log,
+                )
             )
             wait_for(lambda log=log: "Ray runtime started" in log.read_text())
             hosts.append(host)

@@ -1,7 +1,7 @@
 import torch
 import torch.nn.functional as F
 
-from raygest.models.norm import BatchNorm
+from raygest.models.ops.norm import BatchNorm
 
 SHAPES = [(3, 112), (1, 160), (1, 224)]  # Batch and size.
 
@@ -31,10 +31,17 @@ def gradients(output, module, x=None):
     """The output, and its gradients along a fixed random direction."""
     direction = torch.randn(output.shape, generator=torch.Generator().manual_seed(1)).bfloat16()
     output.backward(direction.to(output))
-    found = {name: parameter.grad for name, parameter in module.named_parameters() if parameter.grad is not None}
+    found = {
+        name: parameter.grad
+        for name, parameter in module.named_parameters()
+        if parameter.grad is not None
+    }
     return {"output": output.detach(), **found} | ({} if x is None else {"input": x.grad})
 
 
 def relative_error(got, expected):
     assert got.shape == expected.shape
-    return float((got.detach().cpu().double() - expected.detach().double()).norm() / expected.detach().double().norm())
+    return float(
+        (got.detach().cpu().double() - expected.detach().double()).norm()
+        / expected.detach().double().norm()
+    )

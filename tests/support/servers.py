@@ -29,7 +29,10 @@ def require(condition, reason):
 
 def free_ports(count):
     with ExitStack() as stack:
-        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+        return [
+            stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1]
+            for _ in range(count)
+        ]
 
 
 def wait_for(condition, seconds=400):
@@ -54,7 +57,12 @@ def _heed_ctrl_c():
 def running(command, log, **options):
     with open(log, "ab") as file:
         process = subprocess.Popen(
-            command, stdout=file, stderr=file, start_new_session=True, preexec_fn=_heed_ctrl_c, **options
+            command,
+            stdout=file,
+            stderr=file,
+            start_new_session=True,
+            preexec_fn=_heed_ctrl_c,
+            **options,
         )
     try:
         yield process
@@ -78,13 +86,29 @@ def s3_server(folder, host="127.0.0.1"):
         names = ["s3.port.grpc"] + [
             f"{part}.port{kind}" for part in ("master", "volume", "filer") for kind in ("", ".grpc")
         ]
-        command = ["weed", "server", "-s3", f"-dir={folder}", f"-ip={host}", f"-ip.bind={host}", f"-s3.port={port}"]
+        command = [
+            "weed",
+            "server",
+            "-s3",
+            f"-dir={folder}",
+            f"-ip={host}",
+            f"-ip.bind={host}",
+            f"-s3.port={port}",
+        ]
         command += [f"-{name}={number}" for name, number in zip(names, others, strict=True)]
         command += ["-s3.port.iceberg=0", "-master.peers=none", "-master.telemetry=false"]
-        command += ["-master.volumeSizeLimitMB=256", "-volume.max=0", f"-s3.config={folder}/users.json"]
+        command += [
+            "-master.volumeSizeLimitMB=256",
+            "-volume.max=0",
+            f"-s3.config={folder}/users.json",
+        ]
         secret = variables["AWS_SECRET_ACCESS_KEY"]
         users = [
-            {"name": name, "credentials": [{"accessKey": name, "secretKey": secret}], "actions": actions}
+            {
+                "name": name,
+                "credentials": [{"accessKey": name, "secretKey": secret}],
+                "actions": actions,
+            }
             for name, actions in RIGHTS.items()
         ]
         (folder / "users.json").write_text(json.dumps({"identities": users}))
@@ -93,7 +117,9 @@ def s3_server(folder, host="127.0.0.1"):
     with running(command, folder / "log", env=os.environ | variables, cwd=folder):
         wait_for(lambda: listening(port, host))
         keys = variables["AWS_ACCESS_KEY_ID"], variables["AWS_SECRET_ACCESS_KEY"]
-        boto3.Session(*keys).client("s3", endpoint_url=variables["AWS_ENDPOINT_URL"]).create_bucket(Bucket="raygest")
+        boto3.Session(*keys).client("s3", endpoint_url=variables["AWS_ENDPOINT_URL"]).create_bucket(
+            Bucket="raygest"
+        )
         yield variables
 
 
@@ -117,12 +143,24 @@ class Head:
 def ray_head(folder, *options, port=None, **variables):
     spare, dashboard, agent = free_ports(3)
     port = port or spare
-    ports = f"--port={port}", f"--dashboard-port={dashboard}", f"--dashboard-agent-listen-port={agent}"
+    ports = (
+        f"--port={port}",
+        f"--dashboard-port={dashboard}",
+        f"--dashboard-agent-listen-port={agent}",
+    )
     with tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True) as scratch:
-        variables = {k: v for k, v in os.environ.items() if not k.startswith("RAY_AUTH")} | variables
-        variables |= {"HOME": str(folder), "RAYGEST_HOME": str(folder / "home"), "RAY_TMPDIR": scratch}
+        variables = {
+            k: v for k, v in os.environ.items() if not k.startswith("RAY_AUTH")
+        } | variables
+        variables |= {
+            "HOME": str(folder),
+            "RAYGEST_HOME": str(folder / "home"),
+            "RAY_TMPDIR": scratch,
+        }
         variables |= {"PATH": f"{BIN}:{os.environ['PATH']}"}
-        subprocess.run([ROOT / "cluster/local.sh", "start", *ports, *options], env=variables, check=True)
+        subprocess.run(
+            [ROOT / "cluster/local.sh", "start", *ports, *options], env=variables, check=True
+        )
         try:
             yield Head(variables | {"RAY_ADDRESS": f"127.0.0.1:{port}"}, folder / "home")
         finally:
@@ -132,8 +170,18 @@ def ray_head(folder, *options, port=None, **variables):
 @contextmanager
 def mlflow_server(folder, artifacts, host="127.0.0.1", variables=()):
     (port,) = free_ports(1)
-    command = [BIN / "mlflow", "server", f"--host={host}", f"--port={port}", "--workers=1", "--allowed-hosts=*"]
-    command += [f"--backend-store-uri=sqlite:///{folder}/server.db", f"--artifacts-destination={artifacts}"]
+    command = [
+        BIN / "mlflow",
+        "server",
+        f"--host={host}",
+        f"--port={port}",
+        "--workers=1",
+        "--allowed-hosts=*",
+    ]
+    command += [
+        f"--backend-store-uri=sqlite:///{folder}/server.db",
+        f"--artifacts-destination={artifacts}",
+    ]
     variables = os.environ | dict(variables) | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
     with running(command, folder / "mlflow.log", env=variables, cwd=folder):
         wait_for(lambda: listening(port, host))

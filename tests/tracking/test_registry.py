@@ -12,15 +12,15 @@ import requests
 import raygest as api
 from raygest.data.dataset import read_dataset
 from raygest.data.folds import make_folds
-from raygest.data.lineage import Lineage, marks_of
-from raygest.engine.tensorfile import read_tensors
+from raygest.data.provenance import Provenance, fingerprints_of
 from raygest.errors import InputError
+from raygest.runs.inputs import prepare
+from raygest.storage.tensors import read_tensors
 from raygest.tracking import registry
 from raygest.tracking.runs import Run, connect, tracking_uri
-from raygest.workflows.inputs import prepare
 from tests.support.commands import raygest, raygest_json
-from tests.support.engine import TINY
 from tests.support.servers import BIN, free_ports, listening, running, wait_for
+from tests.support.training import TINY
 
 
 @pytest.fixture
@@ -38,18 +38,27 @@ def register(trained, tmp_path):
 
 
 def test_only_the_first_version_is_champion_unless_asked(register):
-    assert [register("one"), register("two", 90), register("one")] == [f"models:/knots/{n}" for n in (1, 2, 1)]
-    assert [(row["aliases"], row["scores"]["window"]["accuracy"]) for row in raygest_json("models")] == [
+    assert [register("one"), register("two", 90), register("one")] == [
+        f"models:/knots/{n}" for n in (1, 2, 1)
+    ]
+    assert [
+        (row["aliases"], row["scores"]["window"]["accuracy"]) for row in raygest_json("models")
+    ] == [
         (["champion"], 50),
         ([], 90),
     ]
     assert "90.0" in raygest("models", "knots", "--alias", "champion=2")
-    assert [int(registry.resolve(f"models:/knots{end}").version) for end in ("@champion", "/1", "/latest")] == [2, 1, 2]
+    assert [
+        int(registry.resolve(f"models:/knots{end}").version)
+        for end in ("@champion", "/1", "/latest")
+    ] == [2, 1, 2]
     for model in ("models:/knots@nobody", "models:/knots/9", "models:/other/1", "models:/knots"):
         assert f"error: {model}: " in raygest("predict", model, "a.mp4", status=2)
 
 
-def test_a_registered_model_loads_elsewhere_and_holds_no_code(register, trained, manifest, home, monkeypatch):
+def test_a_registered_model_loads_elsewhere_and_holds_no_code(
+    register, trained, manifest, home, monkeypatch
+):
     register("one")
     video = Path(manifest).with_name("A1.mp4")
     code = "import sys, pathlib, mlflow, pandas; model = mlflow.pyfunc.load_model('models:/knots@champion'); "
@@ -59,20 +68,39 @@ def test_a_registered_model_loads_elsewhere_and_holds_no_code(register, trained,
     rows = json.loads(subprocess.check_output([sys.executable, "-c", code, video], cwd="/"))
     segments = api.load("models:/knots@champion").predict(video)
     assert segments == api.load(f"{trained.folder}/model").predict(video)
-    assert [(row["label"], row["end_seconds"]) for row in rows] == [(s.label, s.end_seconds) for s in segments]
-    assert {path.suffix for path in (home / "artifacts").rglob("*.*")} == {".json", ".safetensors", ".txt", ".yaml"}
+    assert [(row["label"], row["end_seconds"]) for row in rows] == [
+        (s.label, s.end_seconds) for s in segments
+    ]
+    assert {path.suffix for path in (home / "artifacts").rglob("*.*")} == {
+        ".json",
+        ".safetensors",
+        ".txt",
+        ".yaml",
+    }
 
 
-def test_a_served_model_takes_bytes_and_never_opens_a_path(register, manifest, tmp_path, monkeypatch):
+def test_a_served_model_takes_bytes_and_never_opens_a_path(
+    register, manifest, tmp_path, monkeypatch
+):
     register("one")
     monkeypatch.setenv("MLFLOW_TRACKING_URI", tracking_uri())
     monkeypatch.setenv("PATH", f"{BIN}:/usr/bin:/bin")
     video, (port,) = Path(manifest).with_name("A1.mp4"), free_ports(1)
 
     def post(text):
-        return requests.post(f"http://127.0.0.1:{port}/invocations", json={"dataframe_records": [{"video": text}]})
+        return requests.post(
+            f"http://127.0.0.1:{port}/invocations", json={"dataframe_records": [{"video": text}]}
+        )
 
-    serve = [BIN / "mlflow", "models", "serve", "-m", "models:/knots@champion", "--env-manager=local", f"--port={port}"]
+    serve = [
+        BIN / "mlflow",
+        "models",
+        "serve",
+        "-m",
+        "models:/knots@champion",
+        "--env-manager=local",
+        f"--port={port}",
+    ]
     with running(serve, tmp_path / "log", cwd=tmp_path):
         wait_for(lambda: listening(port))
         rows = post(base64.b64encode(video.read_bytes()).decode()).json()["predictions"]
@@ -80,15 +108,23 @@ def test_a_served_model_takes_bytes_and_never_opens_a_path(register, manifest, t
             segment.label for segment in api.load("models:/knots/1").predict(video)
         ]
         script = f"ffconcat version 1.0\nfile {video}\n".encode()
-        for text in (str(video), base64.b64encode(bytes(video)).decode(), base64.b64encode(script).decode()):
+        for text in (
+            str(video),
+            base64.b64encode(bytes(video)).decode(),
+            base64.b64encode(script).decode(),
+        ):
             assert post(text).status_code == 400
 
 
-def test_a_model_starts_a_run_unless_it_trained_on_a_held_out_video(register, trained, manifest, tmp_path):
+def test_a_model_starts_a_run_unless_it_trained_on_a_held_out_video(
+    register, trained, manifest, tmp_path
+):
     recipe, folds = TINY.updated({"init": register("one")}), make_folds(read_dataset(manifest))
     start = prepare(recipe, folds[:1], 1)
-    assert read_tensors(start.weights)["conv1.weight"].equal(api.load(recipe.init).network.conv1.weight)
-    assert start.lineage == trained.lineage and len(start.lineage.videos) == 3
+    assert read_tensors(start.weights)["conv1.weight"].equal(
+        api.load(recipe.init).network.conv1.weight
+    )
+    assert start.provenance == trained.provenance and len(start.provenance.videos) == 3
     with pytest.raises(InputError, match="the model trained on B1, which fold B holds out"):
         prepare(recipe, folds, 1)
     other_camera = replace(folds[1], test=(replace(folds[1].test[0], sha256="other bytes"),))
@@ -98,6 +134,6 @@ def test_a_model_starts_a_run_unless_it_trained_on_a_held_out_video(register, tr
 
 def test_a_recipe_stays_chosen_on_a_trial_whatever_its_camera(manifest):
     seen, unseen, *_ = read_dataset(manifest).recordings
-    lineage = Lineage().with_training((), marks_of(seen))
+    provenance = Provenance().with_training((), fingerprints_of(seen))
     recordings = seen, replace(seen, sha256="other bytes"), replace(seen, name="renamed"), unseen
-    assert list(map(lineage.was_chosen_on, recordings)) == [True, True, True, False]
+    assert list(map(provenance.was_chosen_on, recordings)) == [True, True, True, False]

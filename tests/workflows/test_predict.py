@@ -21,12 +21,12 @@ import raygest as api
 from raygest import storage
 from raygest.data import video
 from raygest.data.live import live_samples
-from raygest.engine import decoders
-from raygest.engine.pixels import normalise
-from raygest.engine.reading import Segment
+from raygest.decoding import window as decoders
 from raygest.errors import InputError
+from raygest.inference.outputs import Segment
+from raygest.inference.writers import as_spreadsheet, as_webvtt
 from raygest.models.weights import new_network
-from raygest.report.segments import as_spreadsheet, as_webvtt
+from raygest.training.augmentation import normalise
 from tests.support.commands import raygest, raygest_json
 from tests.support.servers import wait_for
 from tests.support.videos import number_in, write, write_numbered
@@ -49,14 +49,20 @@ def pictures_of(path):
 
 @pytest.mark.parametrize("mode", ["snippet", "window"])
 def test_a_folds_model_repeats_its_held_out_predictions(trained, folder, held_out, mode):
-    rows = storage.read_table(f"{trained.folder}/predictions.parquet").to_pandas().query("mode == @mode")
+    rows = (
+        storage.read_table(f"{trained.folder}/predictions.parquet")
+        .to_pandas()
+        .query("mode == @mode")
+    )
     segments = api.load(folder).predict(held_out, mode)
     labels = np.repeat([s.label for s in segments], [s.end_frame - s.start_frame for s in segments])
     assert len(set(labels)) > 1 and labels[rows.frame].tolist() == rows.predicted.tolist()
     assert segments[-1].end_seconds == pytest.approx(len(pictures_of(held_out)) / 15, abs=1e-3)
 
 
-@pytest.mark.parametrize("keys", [{}, {"fps": 10}, {"network": "scnn", "fps": 10, "snippet_fps": 2}, {"network": "2d"}])
+@pytest.mark.parametrize(
+    "keys", [{}, {"fps": 10}, {"network": "scnn", "fps": 10, "snippet_fps": 2}, {"network": "2d"}]
+)
 def test_a_stream_gives_the_offline_probabilities(folder, held_out, keys):
     model = api.load(folder)
     if keys:
@@ -70,19 +76,28 @@ def test_a_stream_gives_the_offline_probabilities(folder, held_out, keys):
     settled = [estimate for update in updates for estimate in update.newly_settled]
     window = decoders.window(offline.outputs.probabilities, model.recipe.snippet_stride)
     assert [estimate.seconds for estimate in settled] == pytest.approx(offline.seconds, abs=1e-4)
-    assert np.array([estimate.probabilities for estimate in settled]) == pytest.approx(window, abs=1e-4)
+    assert np.array([estimate.probabilities for estimate in settled]) == pytest.approx(
+        window, abs=1e-4
+    )
     currents = [update.current for update in updates if update.current]
     assert currents[0].seconds == 0
     for current in currents:
         at = np.abs(offline.seconds - current.seconds).argmin()
-        assert current.probabilities == pytest.approx(offline.outputs.probabilities[at, :, -1], abs=1e-4)
+        assert current.probabilities == pytest.approx(
+            offline.outputs.probabilities[at, :, -1], abs=1e-4
+        )
 
 
 def test_a_stream_of_oblong_pixels_gives_the_offline_probabilities(folder, tmp_path):
-    model, path = api.load(folder), write_numbered(tmp_path / "a.mp4", 5, 1365, fps=5, pixel_aspect=Fraction(1, 2))
+    model, path = (
+        api.load(folder),
+        write_numbered(tmp_path / "a.mp4", 5, 1365, fps=5, pixel_aspect=Fraction(1, 2)),
+    )
     offline = model.read_video(video.decode(path, "a"), ["snippet"]).outputs.probabilities[:, :, -1]
     streams = model.stream(pixel_aspect=Fraction(1, 2)), model.stream()
-    told, untold = (np.array([s.push(p).current.probabilities for p in pictures_of(path)]) for s in streams)
+    told, untold = (
+        np.array([s.push(p).current.probabilities for p in pictures_of(path)]) for s in streams
+    )
     assert told == pytest.approx(offline, abs=1e-4) and untold != pytest.approx(offline, abs=1e-4)
 
 
@@ -112,16 +127,22 @@ def test_a_stream_takes_arrays_with_their_own_times_in_constant_memory(folder, h
 def test_a_video_ten_times_as_long_needs_little_more_memory(folder, tmp_path):
     model, peaks, files = api.load(folder), [], psutil.Process().num_fds()
     for frames in (150, 1500):
-        path = write(tmp_path / f"{frames}.mp4", [np.zeros((120, 160, 3), np.uint8)] * frames, fps=5)
+        path = write(
+            tmp_path / f"{frames}.mp4", [np.zeros((120, 160, 3), np.uint8)] * frames, fps=5
+        )
         tracemalloc.start()
         assert model.predict(path)[-1].end_frame == frames
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
-    assert peaks[1] - peaks[0] < 1350 * 1500  # Probabilities take 256 bytes a frame here, and a picture 3,000.
+    assert (
+        peaks[1] - peaks[0] < 1350 * 1500
+    )  # Probabilities take 256 bytes a frame here, and a picture 3,000.
     assert psutil.Process().num_fds() == files
 
 
-@pytest.mark.parametrize(("shape", "frames", "fps"), [((16, 16), 1, 30), ((320, 18), 40, 1), ((50, 130), 99, 120)])
+@pytest.mark.parametrize(
+    ("shape", "frames", "fps"), [((16, 16), 1, 30), ((320, 18), 40, 1), ((50, 130), 99, 120)]
+)
 def test_any_video_is_covered_from_start_to_end(folder, tmp_path, shape, frames, fps):
     path = write(tmp_path / "a.mkv", [np.full((*shape, 3), 99, np.uint8)] * frames, fps=fps)
     segments = api.load(folder).predict(path, "offline")
@@ -133,7 +154,12 @@ def test_every_format_says_the_same(folder, held_out, tmp_path):
     (record,) = raygest_json("predict", folder, held_out)
     for form, name in (("csv", "a.csv"), ("jigsaws", "a.txt")):
         (tmp_path / name).write_text(raygest("predict", folder, held_out, "--format", form))
-    assert raygest_json("score", tmp_path / "a.csv", tmp_path / "a.txt", "--fps=15")["summary"]["accuracy"] == 100
+    assert (
+        raygest_json("score", tmp_path / "a.csv", tmp_path / "a.txt", "--fps=15")["summary"][
+            "accuracy"
+        ]
+        == 100
+    )
     rows = list(csv.DictReader(io.StringIO((tmp_path / "a.csv").read_text())))
     assert [(row["label"], float(row["end_seconds"])) for row in rows] == [
         (s["label"], s["end_seconds"]) for s in record["segments"]
@@ -142,18 +168,32 @@ def test_every_format_says_the_same(folder, held_out, tmp_path):
 
 def test_labels_stay_text_in_subtitles_and_spreadsheets():
     segments = [Segment("=1+1 <b>--> & co", 59.9996, 3661.5, 0.5, 0, 1)]
-    assert as_webvtt(segments) == "WEBVTT\n\n00:01:00.000 --> 01:01:01.500\n=1+1 &lt;b&gt;--&gt; &amp; co\n"
+    assert (
+        as_webvtt(segments)
+        == "WEBVTT\n\n00:01:00.000 --> 01:01:01.500\n=1+1 &lt;b&gt;--&gt; &amp; co\n"
+    )
     assert ",'=1+1 " in as_spreadsheet(segments)
 
 
 def test_one_bad_video_does_not_lose_the_others_and_nothing_is_overwritten(folder, tmp_path):
     (tmp_path / "bad.mp4").write_text("no video")
     good = write_numbered(tmp_path / "good.avi", 20)
-    job = "predict", folder, tmp_path / "bad.mp4", good, "--format=vtt", "--overlay", "--out", tmp_path / "out"
+    job = (
+        "predict",
+        folder,
+        tmp_path / "bad.mp4",
+        good,
+        "--format=vtt",
+        "--overlay",
+        "--out",
+        tmp_path / "out",
+    )
     assert "bad.mp4: not a readable video" in raygest(*job, status=2)
     assert (tmp_path / "out/good.vtt").read_text().startswith("WEBVTT")
     drawn = list(video.decode(tmp_path / "out/good.gestures.mp4", "overlay"))
-    assert [number_in(frame.picture.to_ndarray(format="rgb24")[:480]) for frame in drawn] == list(range(20))
+    assert [number_in(frame.picture.to_ndarray(format="rgb24")[:480]) for frame in drawn] == list(
+        range(20)
+    )
     assert [frame.seconds for frame in drawn] == pytest.approx(np.arange(20) / 30, abs=1e-3)
     assert "good.vtt: exists already" in raygest(*job, status=2)
 
@@ -172,10 +212,12 @@ def test_options_that_do_not_go_together_are_named(options, message):
 
 
 def test_a_live_file_is_settled_whole(folder, tmp_path):
-    lines = raygest("predict", folder, write_numbered(tmp_path / "a.mp4", 15), "--live", "--json").splitlines()
-    assert [estimate["seconds"] for line in lines for estimate in json.loads(line)["settled"]] == pytest.approx(
-        [0, 0.2, 0.4]
-    )
+    lines = raygest(
+        "predict", folder, write_numbered(tmp_path / "a.mp4", 15), "--live", "--json"
+    ).splitlines()
+    assert [
+        estimate["seconds"] for line in lines for estimate in json.loads(line)["settled"]
+    ] == pytest.approx([0, 0.2, 0.4])
 
 
 def test_a_slow_consumer_is_told_what_it_missed_and_gets_the_newest(tmp_path):
@@ -203,16 +245,27 @@ def test_a_stream_url_is_followed(tmp_path):
 def test_onnx_runtime_agrees_with_pytorch(folder, tmp_path):
     raygest("export", folder, tmp_path / "model.onnx")
     session, model = onnxruntime.InferenceSession(tmp_path / "model.onnx"), api.load(folder)
-    facts = {key: json.loads(value) for key, value in session.get_modelmeta().custom_metadata_map.items()}
-    assert (facts["gestures"], facts["centre_crop"], facts["frame_offsets_seconds"][0]) == (model.gestures, 24, -3)
+    facts = {
+        key: json.loads(value) for key, value in session.get_modelmeta().custom_metadata_map.items()
+    }
+    assert (facts["gestures"], facts["centre_crop"], facts["frame_offsets_seconds"][0]) == (
+        model.gestures,
+        24,
+        -3,
+    )
     frames = torch.randint(256, (3, 16, 24, 24, 3), dtype=torch.uint8)
     expected = model.network(normalise(frames).permute(0, 4, 1, 2, 3)).softmax(1).detach().numpy()
     assert session.run(None, {"frames": frames.numpy()})[0] == pytest.approx(expected, abs=1e-4)
-    assert "model.onnx: exists already" in raygest("export", folder, tmp_path / "model.onnx", status=2)
+    assert "model.onnx: exists already" in raygest(
+        "export", folder, tmp_path / "model.onnx", status=2
+    )
     assert api.__path__[0].encode() not in (tmp_path / "model.onnx").read_bytes()
 
 
 def test_predicting_imports_nothing_slow_that_it_does_not_need(folder, held_out):
     code = "import sys, raygest; raygest.load(sys.argv[1]).predict(sys.argv[2]); "
     code += "print(*{'ray', 'mlflow', 'torch._dynamo', 'torchvision', 'pandas'} & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", code, folder, held_out], text=True).strip() == ""
+    assert (
+        subprocess.check_output([sys.executable, "-c", code, folder, held_out], text=True).strip()
+        == ""
+    )

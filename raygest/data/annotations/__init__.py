@@ -40,5 +40,7 @@ def _by_frame(text: str, location: str) -> Annotation:
     if found := read_frame_table(text, location):
         return found
     if location.lower().endswith((".csv", ".tsv")):
-        raise InputError(f"{location}: no header with the columns start_seconds, end_seconds and label")
+        raise InputError(
+            f"{location}: no header with the columns start_seconds, end_seconds and label"
+        )
     return read_plain(text, location)

@@ -7,7 +7,14 @@ from urllib.parse import unquote
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
-from raygest.data.annotations.segments import Annotation, Reader, Segment, annotation, chosen_tier, chosen_video
+from raygest.data.annotations.segments import (
+    AnnotatedSegment,
+    Annotation,
+    Reader,
+    annotation,
+    chosen_tier,
+    chosen_video,
+)
 from raygest.data.tables import tidy
 from raygest.errors import InputError
 
@@ -56,17 +63,24 @@ def read_label_studio(text: str, location: str) -> Reader:
     by_video: dict[str, list[Task]] = {}
     for task in tasks:
         by_video.setdefault(_file_name(task), []).append(task)
-    return lambda tier, video: _annotation(chosen_video(by_video, video, location), tier, fps, location)
+    return lambda tier, video: _annotation(
+        chosen_video(by_video, video, location), tier, fps, location
+    )
 
 
 def _annotation(tasks: list[Task], tier: str, fps: float | None, location: str) -> Annotation:
-    submissions = [submission for task in tasks for submission in task.annotations if not submission.was_cancelled]
-    tiers: dict[str, list[Segment]] = {}
+    submissions = [
+        submission
+        for task in tasks
+        for submission in task.annotations
+        if not submission.was_cancelled
+    ]
+    tiers: dict[str, list[AnnotatedSegment]] = {}
     for submission in submissions:
         for number, region in enumerate(submission.result, 1):
             name = region.from_name + f"/{submission.id}" * (len(submissions) > 1)
             tiers.setdefault(name, []).extend(
-                Segment(span.start - 1, span.end, tidy(label), f"region {number}")
+                AnnotatedSegment(span.start - 1, span.end, tidy(label), f"region {number}")
                 for span in region.value.ranges
                 for label in region.value.timelinelabels
             )
@@ -74,7 +88,13 @@ def _annotation(tasks: list[Task], tier: str, fps: float | None, location: str) 
 
 
 def _parsed(text: str, location: str) -> tuple[list[Task], float | None]:
-    shape: Any = list[Task] if text.lstrip().startswith("[") else Task if '"annotations"' in text else Webhook
+    shape: Any = (
+        list[Task]
+        if text.lstrip().startswith("[")
+        else Task
+        if '"annotations"' in text
+        else Webhook
+    )
     try:
         found: list[Task] | Task | Webhook = TypeAdapter(shape).validate_json(text)
     except ValidationError as error:

@@ -20,7 +20,7 @@ T = TypeVar("T")
 Unit = Literal["frames", "seconds"]
 
 
-class Segment(NamedTuple):
+class AnnotatedSegment(NamedTuple):
     """From `start` up to, but without, `end`. Frames count from 0. `place` is where the file says so."""
 
     start: float
@@ -35,10 +35,14 @@ class Annotation:
 
     location: str
     unit: Unit
-    segments: tuple[Segment, ...]
+    segments: tuple[AnnotatedSegment, ...]
     lengths: range | None = None  # How many frames the video can have, if the file lists them all.
-    step: int = 1  # Frames from one line to the next, by which the last line may overshoot the video.
-    fps: float | None = None  # The rate at which the tool counted frames, if that may differ from the video's.
+    step: int = (
+        1  # Frames from one line to the next, by which the last line may overshoot the video.
+    )
+    fps: float | None = (
+        None  # The rate at which the tool counted frames, if that may differ from the video's.
+    )
 
     @property
     def gestures(self) -> set[str]:
@@ -49,7 +53,10 @@ class Annotation:
         return self.segments[-1].end
 
     def in_seconds(self, fps: float) -> "Annotation":
-        timed = (segment._replace(start=segment.start / fps, end=segment.end / fps) for segment in self.segments)
+        timed = (
+            segment._replace(start=segment.start / fps, end=segment.end / fps)
+            for segment in self.segments
+        )
         return Annotation(self.location, "seconds", tuple(timed))
 
     def labels_at(self, frames: np.ndarray, seconds: np.ndarray) -> np.ndarray:
@@ -61,7 +68,9 @@ class Annotation:
         return np.array([*labels, UNLABELLED], dtype=object)[index]
 
 
-Reader = Callable[[str, str], Annotation]  # From a tier and a video's location, either of which may be empty.
+Reader = Callable[
+    [str, str], Annotation
+]  # From a tier and a video's location, either of which may be empty.
 
 
 def chosen_video(parts: Mapping[str, list[T]], video: str, location: str) -> list[T]:
@@ -87,7 +96,7 @@ def chosen_tier(tiers: Mapping[str, list[T]], wanted: str, location: str) -> lis
     )
 
 
-def annotation(location: str, unit: Unit, segments: Iterable[Segment]) -> Annotation:
+def annotation(location: str, unit: Unit, segments: Iterable[AnnotatedSegment]) -> Annotation:
     """Sorts segments, and refuses those that are impossible or ambiguous."""
     ordered = sorted(segments)
     if not ordered:
@@ -96,12 +105,20 @@ def annotation(location: str, unit: Unit, segments: Iterable[Segment]) -> Annota
         if segment.start < 0:
             raise InputError(f"{location}, {segment.place}: the segment starts before the video")
         if not segment.start < segment.end:
-            raise InputError(f"{location}, {segment.place}: the segment does not end after it starts")
+            raise InputError(
+                f"{location}, {segment.place}: the segment does not end after it starts"
+            )
         if segment.end > MAX_FRAMES:
-            raise InputError(f"{location}, {segment.place}: past the limit of {MAX_FRAMES:,} {unit}")
+            raise InputError(
+                f"{location}, {segment.place}: past the limit of {MAX_FRAMES:,} {unit}"
+            )
         if not 0 < len(segment.label) <= MAX_LABEL_LENGTH:
-            raise InputError(f"{location}, {segment.place}: a label must have 1 to {MAX_LABEL_LENGTH} characters")
+            raise InputError(
+                f"{location}, {segment.place}: a label must have 1 to {MAX_LABEL_LENGTH} characters"
+            )
     for before, after in itertools.pairwise(ordered):
         if after.start < before.end - 1e-6:
-            raise InputError(f"{location}, {after.place}: {after.label!r} overlaps {before.label!r} ({before.place})")
+            raise InputError(
+                f"{location}, {after.place}: {after.label!r} overlaps {before.label!r} ({before.place})"
+            )
     return Annotation(location, unit, tuple(ordered))

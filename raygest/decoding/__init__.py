@@ -1,0 +1,1 @@
+"""From a frame network's outputs to labels."""

@@ -1,1 +1,0 @@
-"""Training and prediction in one process, or one of several. Nothing here needs Ray."""

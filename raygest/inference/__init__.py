@@ -1,0 +1,1 @@
+"""A trained model in use: on files, on streams and as ONNX. Nothing here needs Ray."""

@@ -1,0 +1,110 @@
+"""Folds on the engine alone, with no Ray."""
+
+import multiprocessing
+import pickle
+import tempfile
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import patch
+
+import torch
+import torch.distributed as dist
+
+from raygest import storage
+from raygest.config import load_recipe
+from raygest.data.batches import TrainingBatches, in_process, steps_of, worker_rows
+from raygest.data.dataset import read_dataset
+from raygest.data.folds import make_folds
+from raygest.data.store import ensure_stored
+from raygest.device import Hardware
+from raygest.models.weights import new_network
+from raygest.training.fold import run_fold
+from raygest.training.job import FoldJob
+from raygest.training.loop import Worker
+from raygest.training.process_group import ProcessGroup
+from raygest.training.step import Step
+
+TINY_SETTINGS = [
+    "width=4",
+    "size=16",
+    "epochs=3",
+    "snippets_per_epoch=12",
+    "batch_size=6",
+    "precision=fp32",
+]
+TINY_SETTINGS += ["learning_rate=3e-3", "jitter=1", "mixup=0.4"]
+TINY = load_recipe("demo", TINY_SETTINGS)
+TINY_OPTIONS = ["--recipe=demo", *(f"--set={setting}" for setting in TINY_SETTINGS)]
+CPU = Hardware(torch.device("cpu"))
+FORKSERVER = multiprocessing.get_context("forkserver")
+FORKSERVER.set_forkserver_preload([__name__, "torch._dynamo"])
+
+
+def fold_job(data, folder, recipe=TINY, user="A", start=None):
+    dataset = read_dataset(str(data))
+    store = str(Path(folder).parent / "frames")
+    clips = {
+        recording.sha256: ensure_stored(store, recipe, recording)[0]
+        for recording in dataset.recordings
+    }
+    fold = next(fold for fold in make_folds(dataset) if fold.name == user)
+    return FoldJob.of(fold, 0, recipe, clips, start, str(folder))
+
+
+def finish(job, **options):
+    run_fold(job, Worker(CPU, ProcessGroup.current()), **options)
+    return job
+
+
+def weights_of(job):
+    return storage.read_bytes(storage.join(job.folder, "model", "weights.safetensors"))
+
+
+def on_workers(count, function, *arguments):
+    """Each worker's result of a function, called in a gloo group of separate processes."""
+    with tempfile.TemporaryDirectory() as folder:
+        call = pickle.dumps((function, arguments))
+        workers = [
+            FORKSERVER.Process(target=_member, args=(folder, rank, count, call), daemon=True)
+            for rank in range(count)
+        ]
+        for worker in workers:
+            worker.start()
+        for worker in workers:
+            worker.join(300)
+        assert [worker.exitcode for worker in workers] == [0] * count
+        return [pickle.loads(Path(folder, str(rank)).read_bytes()) for rank in range(count)]
+
+
+def _member(folder, rank, count, call):
+    torch.set_num_threads(1)
+    dist.init_process_group(
+        "gloo", init_method=f"file://{folder}/meeting", rank=rank, world_size=count
+    )
+    function, arguments = pickle.loads(call)
+    Path(folder, str(rank)).write_bytes(pickle.dumps(function(*arguments)))
+    dist.barrier()
+    dist.destroy_process_group()
+
+
+def take_steps(job, hardware, count, backend="inductor", stock=False):
+    """The first steps of a job, on this worker's rows."""
+    group, recipe = ProcessGroup.current(), job.recipe
+    torch.manual_seed(0)
+    with patch("torch.compile", partial(torch.compile, backend=backend)):
+        step = Step(new_network(recipe, len(job.gestures)), recipe, hardware, group)
+    for module in step.network.modules():
+        module.stock = stock
+    blocks = TrainingBatches(
+        job.train, recipe, 0, 0, worker_rows(recipe.batch_size, group.rank, group.size)
+    )
+    batches = islice(hardware.upload(steps_of(in_process(blocks))), count)
+    losses = [float(step(batch, recipe.learning_rate)) for batch in batches]
+    return SimpleNamespace(
+        losses=losses,
+        gradients={name: parameter.grad for name, parameter in step.network.named_parameters()},
+        state=step.network.state_dict(),
+        graph_breaks=sum(torch._dynamo.utils.counters["graph_break"].values()),
+    )

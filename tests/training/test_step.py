@@ -1,0 +1,114 @@
+import dataclasses
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+
+from raygest.config import load_recipe
+from raygest.device import Hardware
+from raygest.training.augmentation import augment, mix, normalise
+from raygest.training.step import learning_rate, summed_loss, targets
+from tests.support.numerics import relative_error
+from tests.support.training import CPU, TINY, fold_job, on_workers, take_steps
+
+
+def test_the_loss_is_the_papers():
+    logits, classes = torch.randn(4, 10, 16), torch.randint(10, (4, 16))
+    classes[0, :5] = -1
+    each = F.cross_entropy(logits, classes, reduction="none", ignore_index=-1)
+    expected = (each * torch.arange(1, 17) ** 2 / 1496).sum()
+    torch.testing.assert_close(summed_loss(logits, targets(classes, 10, 0), "recent"), expected)
+    smoothed = (
+        F.cross_entropy(logits, classes, reduction="sum", ignore_index=-1, label_smoothing=0.1) / 16
+    )
+    torch.testing.assert_close(summed_loss(logits, targets(classes, 10, 0.1), "equal"), smoothed)
+
+
+def test_the_papers_rate_falls_by_five_every_fifty_epochs():
+    paper = load_recipe("paper")
+    rates = [learning_rate(paper, epoch * 94) for epoch in (0, 49, 50, 99, 100, 249)]
+    assert rates == pytest.approx([2.5e-4, 2.5e-4, 5e-5, 5e-5, 1e-5, 4e-7])
+
+
+def test_a_crop_is_cut_where_the_plan_says():
+    pixels = torch.randint(256, (1, 2, 32, 32, 3), dtype=torch.uint8)
+    affine, colour = (
+        torch.tensor([[[0.5, 0, 0.25], [0, 0.5, -0.5]]]),
+        torch.tensor([[[2.0, 1, 1], [0, 0, 3]]]),
+    )
+    expected = (
+        pixels[:, :, :16, 12:28] / 255 - torch.tensor([0.485, 0.456, 0.406])
+    ) / torch.tensor([0.229, 0.224, 0.225])
+    torch.testing.assert_close(normalise(pixels[:, :, :16, 12:28]), expected)
+    torch.testing.assert_close(
+        augment(pixels, affine, colour, 16), expected * colour[0, 0] + colour[0, 1]
+    )
+
+
+def test_mixup_blends_neighbours():
+    assert mix(torch.tensor([0.0, 10, 20]), torch.tensor([0.1, 0.5, 0.3])).tolist() == [1, 5, 20]
+
+
+@pytest.mark.parametrize(
+    ("generation", "dtype", "compiled"),
+    [(6, torch.float32, False), (7, torch.float16, False), (9, torch.bfloat16, True)],
+)
+def test_a_gpu_gets_the_best_that_it_supports(generation, dtype, compiled, monkeypatch):
+    monkeypatch.setattr("raygest.device.triton_can_build", lambda: True)
+    hardware = Hardware.for_gpu(torch.device("cuda"), generation, "auto")
+    assert (hardware.dtype, hardware.compiled, hardware.folded_stem) == (dtype, compiled, True)
+
+
+@pytest.mark.parametrize(("workers", "batch", "folded"), [(2, 6, False), (3, 7, True)])
+def test_a_step_is_the_same_for_any_number_of_workers(manifest, tmp_path, workers, batch, folded):
+    job = fold_job(manifest, tmp_path / "fold", TINY.updated({"batch_size": batch, "size": 32}))
+    alone = take_steps(job, CPU, 1)
+    for shared in on_workers(
+        workers, take_steps, job, dataclasses.replace(CPU, folded_stem=folded), 1
+    ):
+        assert shared.losses == pytest.approx(alone.losses, rel=1e-5)
+        for name, gradient in alone.gradients.items():
+            assert relative_error(shared.gradients[name], gradient) < 2e-3, name
+        for name, tensor in alone.state.items():
+            # Adam's first step is the sign of the gradient, which rounding decides where that is nearly zero.
+            assert torch.isclose(shared.state[name], tensor, atol=1e-5).float().mean() > 0.99, name
+            assert "running" not in name or torch.allclose(shared.state[name], tensor, atol=1e-5), (
+                name
+            )
+
+
+def test_the_gpus_path_follows_the_plain_one_on_the_cpu(manifest, tmp_path):
+    """Compiled whole, with the folded stem and statistics shared by two workers."""
+    job = fold_job(manifest, tmp_path / "fold")
+    tuned = dataclasses.replace(CPU, folded_stem=True, compiled=True)
+    for result in on_workers(2, take_steps, job, tuned, 4, "aot_eager", True):
+        assert result.losses == pytest.approx(take_steps(job, CPU, 4).losses, rel=2e-2)
+        assert result.graph_breaks == 0
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_half_precision_follows_the_plain_path(manifest, tmp_path, dtype):
+    job = fold_job(manifest, tmp_path / "fold")
+    half = take_steps(job, dataclasses.replace(CPU, dtype=dtype, folded_stem=True), 2)
+    assert np.isfinite(half.losses).all()
+    assert half.losses[0] == pytest.approx(take_steps(job, CPU, 1).losses[0], rel=0.1)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_graph_replays_follow_the_plain_path(manifest, tmp_path):
+    job = fold_job(
+        manifest, tmp_path / "fold", TINY.updated({"size": 64, "epochs": 6, "learning_rate": 1e-4})
+    )
+    plain = take_steps(job, CPU, 12).losses
+    assert take_steps(job, Hardware.best("cuda"), 12).losses == pytest.approx(plain, rel=0.1)
+
+
+@pytest.mark.slow
+def test_inductor_compiles_the_gpus_path_for_two_workers(manifest, tmp_path):
+    job, tuned = (
+        fold_job(manifest, tmp_path / "fold"),
+        dataclasses.replace(CPU, folded_stem=True, compiled=True),
+    )
+    for result in on_workers(2, take_steps, job, tuned, 3, "inductor", True):
+        assert result.losses == pytest.approx(take_steps(job, CPU, 3).losses, rel=2e-2)
