@@ -31,10 +31,13 @@ def spans(annotation):
     "text",
     [
         HEADER + "0.5,61.25,tie (left)\n61.25,1300,coupé 縫合\n",
-        "\ufeffStart_Seconds;END SECONDS;Label\r\n0,5;61,25;tie (left)\r\n61,25;1.300,00;coupé 縫合\r\n;;\r\n",
-        "Trial 3\n\nlabel\tStart (s)\tStop (s)\tnote\n coupe\u0301 縫合 \t61.25\t1,300\t\ntie\xa0 (left)\t.5\t61.25\tx",
+        "\ufeffStart_Seconds;END SECONDS;Label\r\n"
+        "0,5;61,25;tie (left)\r\n61,25;1.300,00;coupé 縫合\r\n;;\r\n",
+        "Trial 3\n\nlabel\tStart (s)\tStop (s)\tnote\n"
+        " coupe\u0301 縫合 \t61.25\t1,300\t\ntie\xa0 (left)\t.5\t61.25\tx",
         'start,end,gesture\r00:00:00.500,0:01:01.25,"tie (left)"\r01:01.25,00:21:40,coupé 縫合\r',
-        'sep=,\nstartTime, endTime, label\n"0,5", "61,25", tie (left)\n# done\n"61,25", 1 300, coupé 縫合\n',
+        "sep=,\nstartTime, endTime, label\n"
+        '"0,5", "61,25", tie (left)\n# done\n"61,25", 1 300, coupé 縫合\n',
     ],
 )
 def test_tables_as_people_save_them(read, text):
@@ -118,7 +121,8 @@ def test_labels_survive_a_table_in_milliseconds(read, labels, fps, separator, ra
 
 ELAN = """<?xml version="1.0" encoding="UTF-8"?>{doctype}
 <ANNOTATION_DOCUMENT><HEADER><MEDIA_DESCRIPTOR TIME_ORIGIN="1000"/></HEADER>
-<TIME_ORDER><TIME_SLOT TIME_SLOT_ID="t1" TIME_VALUE="500"/><TIME_SLOT TIME_SLOT_ID="t2" TIME_VALUE="2000"/></TIME_ORDER>
+<TIME_ORDER><TIME_SLOT TIME_SLOT_ID="t1" TIME_VALUE="500"/>\
+<TIME_SLOT TIME_SLOT_ID="t2" TIME_VALUE="2000"/></TIME_ORDER>
 <TIER TIER_ID="empty"/><TIER TIER_ID="gestures"><ANNOTATION>
 <ALIGNABLE_ANNOTATION ANNOTATION_ID="a1" TIME_SLOT_REF1="t1" TIME_SLOT_REF2="t2">
 <ANNOTATION_VALUE>{label}</ANNOTATION_VALUE>
@@ -134,7 +138,10 @@ def test_elan_times_are_those_of_the_video_and_entities_are_never_expanded(read)
 
 
 def test_boris_pairs_starts_with_stops(read):
-    events = "Time,Subject,Behavior,Status\n1.5,x,cut,START\n2,x,look,POINT\n3,x,tie,START\n3,x,cut,STOP\n"
+    events = (
+        "Time,Subject,Behavior,Status\n"
+        "1.5,x,cut,START\n2,x,look,POINT\n3,x,tie,START\n3,x,cut,STOP\n"
+    )
     assert spans(read(events + "4,x,tie,STOP\n")) == [(1.5, 3, "cut"), (3, 4, "tie")]
     assert spans(read((events + "4.250,x,tie,STOP").replace("1.5", "1.500").replace(",", ";")))[
         1
@@ -156,7 +163,8 @@ def test_cholec80_in_both_forms(read):
     assert (
         spans(
             read(
-                'Case 1\n"Note","Phase","Frame"\nx,Preparation,0.0\n,Preparation,25\n,ClippingCutting,5E+01'
+                'Case 1\n"Note","Phase","Frame"\n'
+                "x,Preparation,0.0\n,Preparation,25\n,ClippingCutting,5E+01"
             )
         )
         == expected

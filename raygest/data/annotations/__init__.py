@@ -17,28 +17,29 @@ SUFFIXES = (".txt", ".csv", ".tsv", ".eaf", ".json", "")  # MS-TCN's results hav
 
 
 def read_annotation(location: str, tier: str = "", video: str = "") -> Annotation:
-    """`tier` and `video` choose within a file that holds several."""
+    """One video's annotation. `tier` and `video` choose within a file that holds several."""
     return open_annotations(location)(tier, video)
 
 
 def open_annotations(location: str) -> Reader:
-    """For a file that serves many videos, and so should be parsed once."""
+    """A reader for a file in any format, so that one with many videos is parsed only once."""
     suffix = PurePath(location).suffix.lower()
     if suffix == ".eaf":
         return lambda tier, video: read_elan(location, tier)
     text = storage.read_text(location)
     if suffix == ".json":
         return read_label_studio(text, location)
-    return (
-        read_boris(text, location)
-        or read_spreadsheet(text, location)
-        or (lambda tier, video: _by_frame(text, location))
-    )
+    reader = read_boris(text, location) or read_spreadsheet(text, location)
+    if reader:
+        return reader
+    return lambda tier, video: _by_frame(text, location)
 
 
 def _by_frame(text: str, location: str) -> Annotation:
-    if found := read_frame_table(text, location):
-        return found
+    """Reads the formats that count in frames and hold one video with one tier."""
+    from_table = read_frame_table(text, location)
+    if from_table:
+        return from_table
     if location.lower().endswith((".csv", ".tsv")):
         raise InputError(
             f"{location}: no header with the columns start_seconds, end_seconds and label"

@@ -1,4 +1,7 @@
-"""BORIS's exports: tabular events, which start and stop on separate rows, and aggregated events."""
+"""BORIS's two exports.
+
+Tabular events start and stop on separate rows. Aggregated events have one row each.
+"""
 
 import re
 
@@ -21,6 +24,8 @@ COMMON: Columns = {
     "observation": ["observation_id"],
     "offset": ["time_offset_s"],
 }
+AGGREGATED: Columns = {"start": ["start_s"], "end": ["stop_s"], **COMMON}
+TABULAR: Columns = {"time": ["time"], **COMMON}
 OPTIONAL = ("subject", "media file", "observation", "offset")
 TIME_OFFSET = re.compile(
     r"^\W*Time offset \(s\)[\"\s]*[,;\t][\"\s]*-?[0.]*[1-9]", re.IGNORECASE | re.MULTILINE
@@ -28,11 +33,13 @@ TIME_OFFSET = re.compile(
 
 
 def read_boris(text: str, location: str) -> Reader | None:
-    """A tier is a subject. Without one, all subjects are read together."""
-    aggregated = find_table(
-        text, location, {"start": ["start_s"], "end": ["stop_s"], **COMMON}, OPTIONAL
-    )
-    table = aggregated or find_table(text, location, {"time": ["time"], **COMMON}, OPTIONAL)
+    """A reader for a BORIS export, or None if the text is not one.
+
+    A tier is a subject. Without one, all subjects are read together.
+    """
+    table = find_table(text, location, columns=AGGREGATED, optional=OPTIONAL)
+    if table is None:
+        table = find_table(text, location, columns=TABULAR, optional=OPTIONAL)
     if table is None:
         return None
     if TIME_OFFSET.search(text) or any(re.search("[1-9]", row["offset"]) for row in table.rows):
@@ -43,57 +50,77 @@ def read_boris(text: str, location: str) -> Reader | None:
 
 
 def _events(table: CsvTable, tier: str) -> Annotation:
+    """The state events of one subject, or of all. Point events have no length, so are left out."""
     location = table.location
     rows = [row for row in table.rows if row["type"].upper() != "POINT"]
-    for column in ("observation", "media file"):
-        filled = [row for row in rows if row[column]]
-        if other := next((row for row in filled if row[column] != filled[0][column]), None):
-            raise InputError(
-                f"{location}, line {other.line}: a second {column}, {other[column]!r}, on one running clock; "
-                "export one observation of one video"
-            )
+    _require_one_value(rows, "observation", location)
+    _require_one_value(rows, "media file", location)
     if tier:
-        subjects = {row["subject"] for row in rows}
-        rows = chosen_tier(
-            {name: [r for r in rows if r["subject"] == name] for name in subjects}, tier, location
-        )
-    if "time" in table.headings:
-        return annotation(location, "seconds", _paired(table, rows))
-    numbers = Numbers(table, ["start", "end"], may_group=False)
-    segments = [
-        AnnotatedSegment(
-            numbers.seconds(row, "start"),
-            numbers.seconds(row, "end"),
-            table.required(row, "behavior"),
-            row.place,
-        )
-        for row in rows
-    ]
+        by_subject: dict[str, list[CsvRow]] = {}
+        for row in rows:
+            by_subject.setdefault(row["subject"], []).append(row)
+        rows = chosen_tier(by_subject, tier, location)
+    is_tabular = "time" in table.headings
+    segments = _tabular_segments(table, rows) if is_tabular else _aggregated_segments(table, rows)
     return annotation(location, "seconds", segments)
 
 
-def _paired(table: CsvTable, rows: list[CsvRow]) -> list[AnnotatedSegment]:
-    numbers, segments = Numbers(table, ["time"], may_group=False), []
-    started: dict[tuple[str, str], CsvRow] = {}
-    for row in sorted(
-        rows, key=lambda row: (numbers.seconds(row, "time"), row["type"].upper() == "START")
-    ):
-        key = row["subject"], table.required(row, "behavior")
-        if row["type"].upper() != (due := "STOP" if key in started else "START"):
+def _require_one_value(rows: list[CsvRow], column: str, location: str) -> None:
+    filled = [row for row in rows if row[column]]
+    for row in filled:
+        if row[column] != filled[0][column]:
             raise InputError(
-                f"{table.location}, {row.place}: expected {due} of {key[1]!r}, found {row['type']!r}"
+                f"{location}, line {row.line}: a second {column}, {row[column]!r}, "
+                "on one running clock; export one observation of one video"
             )
-        if start := started.pop(key, None):
-            segments.append(
-                AnnotatedSegment(
-                    numbers.seconds(start, "time"),
-                    numbers.seconds(row, "time"),
-                    key[1],
-                    start.place,
-                )
+
+
+def _aggregated_segments(table: CsvTable, rows: list[CsvRow]) -> list[AnnotatedSegment]:
+    numbers = Numbers(table, ["start", "end"], may_group=False)
+    return [
+        AnnotatedSegment(
+            start=numbers.seconds(row, "start"),
+            end=numbers.seconds(row, "end"),
+            label=table.required(row, "behavior"),
+            place=row.place,
+        )
+        for row in rows
+    ]
+
+
+def _tabular_segments(table: CsvTable, rows: list[CsvRow]) -> list[AnnotatedSegment]:
+    """Pairs each START with the next STOP of the same subject and behavior."""
+    numbers = Numbers(table, ["time"], may_group=False)
+
+    def by_time_with_stops_first(row: CsvRow) -> tuple[float, bool]:
+        return numbers.seconds(row, "time"), row["type"].upper() == "START"
+
+    segments = []
+    started: dict[tuple[str, str], CsvRow] = {}
+    for row in sorted(rows, key=by_time_with_stops_first):
+        behavior = table.required(row, "behavior")
+        key = (row["subject"], behavior)
+        expected = "STOP" if key in started else "START"
+        if row["type"].upper() != expected:
+            raise InputError(
+                f"{table.location}, {row.place}: "
+                f"expected {expected} of {behavior!r}, found {row['type']!r}"
             )
-        else:
+        if expected == "START":
             started[key] = row
-    for (_, behavior), row in started.items():
-        raise InputError(f"{table.location}, {row.place}: {behavior!r} starts and never stops")
+            continue
+        start_row = started.pop(key)
+        segment = AnnotatedSegment(
+            start=numbers.seconds(start_row, "time"),
+            end=numbers.seconds(row, "time"),
+            label=behavior,
+            place=start_row.place,
+        )
+        segments.append(segment)
+    if started:
+        unfinished = next(iter(started.values()))
+        raise InputError(
+            f"{table.location}, {unfinished.place}: "
+            f"{unfinished['behavior']!r} starts and never stops"
+        )
     return segments

@@ -4,6 +4,7 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 from raygest import storage
 from raygest.data.annotations import spreadsheet
@@ -22,128 +23,153 @@ CHOLEC80 = (
 )  # fmt: skip
 
 
+class _ListedFrame(NamedTuple):
+    frame: int
+    label: str
+    place: str
+
+
 def read_plain(text: str, location: str) -> Annotation:
-    first = [line for _, line in itertools.islice(_lines(text), 20)]
-    if any(map(TRANSCRIPTION_LINE.fullmatch, first)):
+    """Reads a plain text file, whose format is told from its first lines."""
+    opening = [line for _, line in itertools.islice(_lines(text), 20)]
+    if any(map(TRANSCRIPTION_LINE.fullmatch, opening)):
         return _transcription(text, location)
-    if any(map(HEADERLESS_SEGMENT.fullmatch, first)):
+    if any(map(HEADERLESS_SEGMENT.fullmatch, opening)):
         raise InputError(
-            f"{location}: segments without a header; add start_seconds,end_seconds,label or the like"
+            f"{location}: segments without a header; "
+            "add start_seconds,end_seconds,label or the like"
         )
-    numbers = [match[1] for match in map(NUMBERED_LINE.fullmatch, first) if match]
-    if numbers and len(set(numbers)) == len(
-        numbers
-    ):  # Labels that merely begin with a number repeat it.
-        rows = _fields(text, location, NUMBERED_LINE, "frame label")
-        return _numbered_frames(
-            ((int(frame), label, place) for place, (frame, label) in rows), location
-        )
-    head, _, rest = text.strip().partition("\n")
-    return _frame_labels(
-        rest.split() if head.strip() == RECOGNITION else text.splitlines(), location
-    )
+    numbers = [match[1] for match in map(NUMBERED_LINE.fullmatch, opening) if match]
+    # Frame numbers all differ. Labels that merely begin with a number repeat it.
+    if numbers and len(set(numbers)) == len(numbers):
+        rows = _fields(text, location, pattern=NUMBERED_LINE, expected="frame label")
+        listed = (_ListedFrame(int(frame), label, place) for place, (frame, label) in rows)
+        return _numbered_frames(listed, location)
+    first_line, _, rest = text.strip().partition("\n")
+    if first_line.strip() == RECOGNITION:
+        return _frame_labels(rest.split(), location)
+    return _frame_labels(text.splitlines(), location)
 
 
 def _transcription(text: str, location: str) -> Annotation:
     """Lines of `first last label`. Frames count from 1, and both ends are included."""
-    segments = [
+    rows = _fields(text, location, pattern=TRANSCRIPTION_LINE, expected="first last label")
+    segments = []
+    for place, (first, last, label) in rows:
         # Some tools start the first segment at 0, which can only mean the first frame.
-        AnnotatedSegment(int(first) - 1 if int(first) else 0, int(last), tidy(label), place)
-        for place, (first, last, label) in _fields(
-            text, location, TRANSCRIPTION_LINE, "first last label"
-        )
-    ]
+        start = 0 if int(first) == 0 else int(first) - 1
+        segment = AnnotatedSegment(start=start, end=int(last), label=tidy(label), place=place)
+        segments.append(segment)
     return annotation(location, "frames", segments)
 
 
 def read_frame_table(text: str, location: str) -> Annotation | None:
-    """Cholec80's official form: the columns `Frame` and `Phase`."""
+    """Reads Cholec80's official form, with the columns `Frame` and `Phase`, or gives None."""
     table = find_table(text, location, {"frame": ["frame"], "label": spreadsheet.COLUMNS["label"]})
     if table is None:
         return None
     numbers = Numbers(table, ["frame"])
-    return _numbered_frames(
-        ((numbers.frame(r, "frame"), r["label"], r.place) for r in table.rows if r["label"]),
-        location,
+    listed = (
+        _ListedFrame(numbers.frame(row, "frame"), row["label"], row.place)
+        for row in table.rows
+        if row["label"]
     )
+    return _numbered_frames(listed, location)
 
 
-def _numbered_frames(listed: Iterable[tuple[int, str, str]], location: str) -> Annotation:
-    """Every frame or every nth, counted from 0, with its label and place. A line holds until the next is due."""
+def _numbered_frames(listed: Iterable[_ListedFrame], location: str) -> Annotation:
+    """Reads a listing of every frame or every nth, counted from 0.
+
+    A line's label holds until the next line is due.
+    """
     rows = sorted(listed)
-    gaps = [after[0] - before[0] for before, after in itertools.pairwise(rows)]
+    gaps = [after.frame - before.frame for before, after in itertools.pairwise(rows)]
     step = min(gaps, default=1) or 1
     if 2 * gaps.count(step) < len(gaps):
         raise InputError(
-            f"{location}: the frames are not evenly spaced; give segments a start_frame and an end_frame"
+            f"{location}: the frames are not evenly spaced; "
+            "give segments a start_frame and an end_frame"
         )
-    phases = {
-        str(number): name for number, name in enumerate(CHOLEC80) if location.endswith("-phase.txt")
-    }
+    phases = {}
+    if location.endswith("-phase.txt"):
+        phases = {str(number): name for number, name in enumerate(CHOLEC80)}
     pieces = (
-        AnnotatedSegment(frame, frame + step, phases.get(label, label), place)
+        AnnotatedSegment(start=frame, end=frame + step, label=phases.get(label, label), place=place)
         for frame, label, place in rows
     )
     found = annotation(location, "frames", _joined(pieces))
-    is_whole = found.end == step * len(rows)
-    return replace(
-        found,
-        step=step,
-        lengths=range(rows[-1][0] + 1, rows[-1][0] + step + 1) if is_whole else None,
-    )
+    lengths = None
+    lists_whole_video = found.end == step * len(rows)
+    if lists_whole_video:
+        last_frame = rows[-1].frame
+        lengths = range(last_frame + 1, last_frame + step + 1)
+    return replace(found, step=step, lengths=lengths)
 
 
 def _frame_labels(lines: list[str], location: str) -> Annotation:
-    """An empty line is an unlabelled frame. Numbers are looked up in a `mapping.txt` here or one folder up."""
-    if lines and heading(lines[0]) in spreadsheet.COLUMNS["label"] and lines[1:2] != lines[:1]:
+    """Reads a label for each frame, one to a line. An empty line is an unlabelled frame."""
+    if _starts_with_header(lines):
         lines = lines[1:]
-    pieces, frame = [], 0
+    pieces = []
+    frame = 0
     for line, run in itertools.groupby(lines):
         count = sum(1 for _ in run)
+        place = f"line {frame + 1}"
         if "\t" in line.strip():
-            raise InputError(
-                f"{location}, line {frame + 1}: several columns, but no header that names them"
-            )
-        pieces.append(AnnotatedSegment(frame, frame + count, tidy(line), f"line {frame + 1}"))
+            raise InputError(f"{location}, {place}: several columns, but no header that names them")
+        piece = AnnotatedSegment(start=frame, end=frame + count, label=tidy(line), place=place)
+        pieces.append(piece)
         frame += count
     segments = _joined(piece for piece in pieces if piece.label)
-    mappings = (storage.join(location, up, "mapping.txt") for up in ("..", "../.."))
-    if all(s.label.isdecimal() for s in segments) and (
-        mapping := next(filter(storage.is_file, mappings), None)
-    ):
-        names = {
-            n: name
-            for _, (n, name) in _fields(
-                storage.read_text(mapping), mapping, NUMBERED_LINE, "number name"
-            )
-        }
-        if unknown := [segment for segment in segments if segment.label not in names]:
-            raise InputError(
-                f"{location}, {unknown[0].place}: {mapping} has no label {unknown[0].label}"
-            )
-        segments = [segment._replace(label=tidy(names[segment.label])) for segment in segments]
+    if all(segment.label.isdecimal() for segment in segments):
+        segments = _with_mapped_names(segments, location)
     found = annotation(location, "frames", segments)
-    return replace(
-        found, lengths=range(int(found.end), frame + 1)
-    )  # Empty lines at the end may or may not be frames.
+    # Empty lines at the end may or may not be frames.
+    return replace(found, lengths=range(int(found.end), frame + 1))
+
+
+def _starts_with_header(lines: list[str]) -> bool:
+    """Whether the first line names the column. If the second repeats it, it is a label."""
+    if not lines:
+        return False
+    is_repeated = len(lines) > 1 and lines[1] == lines[0]
+    return heading(lines[0]) in spreadsheet.COLUMNS["label"] and not is_repeated
+
+
+def _with_mapped_names(segments: list[AnnotatedSegment], location: str) -> list[AnnotatedSegment]:
+    """Looks numeric labels up in a `mapping.txt` here or one folder up, if there is one."""
+    candidates = (storage.join(location, up, "mapping.txt") for up in ("..", "../.."))
+    mapping = next(filter(storage.is_file, candidates), None)
+    if mapping is None:
+        return segments
+    text = storage.read_text(mapping)
+    rows = _fields(text, mapping, pattern=NUMBERED_LINE, expected="number name")
+    names = {number: name for _, (number, name) in rows}
+    for segment in segments:
+        if segment.label not in names:
+            raise InputError(f"{location}, {segment.place}: {mapping} has no label {segment.label}")
+    return [segment._replace(label=tidy(names[segment.label])) for segment in segments]
 
 
 def _joined(pieces: Iterable[AnnotatedSegment]) -> list[AnnotatedSegment]:
+    """Merges neighbours that touch and have the same label."""
     segments: list[AnnotatedSegment] = []
     for piece in pieces:
-        if segments and (segments[-1].end, segments[-1].label) == (piece.start, tidy(piece.label)):
+        label = tidy(piece.label)
+        if segments and segments[-1].end == piece.start and segments[-1].label == label:
             segments[-1] = segments[-1]._replace(end=piece.end)
         else:
-            segments.append(piece._replace(label=tidy(piece.label)))
+            segments.append(piece._replace(label=label))
     return segments
 
 
 def _fields(
     text: str, location: str, pattern: re.Pattern[str], expected: str
 ) -> Iterator[tuple[str, tuple[str, ...]]]:
-    """The first line may be a header."""
+    """Each line's place and the pattern's groups. A first line without digits may be a header."""
     for index, (number, line) in enumerate(_lines(text)):
-        if match := pattern.fullmatch(line):
+        match = pattern.fullmatch(line)
+        if match:
             yield f"line {number}", match.groups()
         elif index > 0 or re.search(r"\d", line):
             raise InputError(
@@ -152,8 +178,8 @@ def _fields(
 
 
 def _lines(text: str) -> Iterator[tuple[int, str]]:
-    stripped = (
-        (number, line.strip().strip("\x1a\ufeff"))
-        for number, line in enumerate(text.splitlines(), 1)
-    )
-    return ((number, line) for number, line in stripped if line and not line.startswith("#"))
+    """The lines that are neither empty nor comments, with their numbers."""
+    for number, written in enumerate(text.splitlines(), 1):
+        line = written.strip().strip("\x1a\ufeff")
+        if line and not line.startswith("#"):
+            yield number, line

@@ -21,7 +21,10 @@ Unit = Literal["frames", "seconds"]
 
 
 class AnnotatedSegment(NamedTuple):
-    """From `start` up to, but without, `end`. Frames count from 0. `place` is where the file says so."""
+    """A label from `start` up to, but without, `end`.
+
+    Frames count from 0. `place` is where the file says so, such as `line 3`.
+    """
 
     start: float
     end: float
@@ -31,28 +34,30 @@ class AnnotatedSegment(NamedTuple):
 
 @dataclass(frozen=True)
 class Annotation:
-    """Segments in order, none overlapping. What lies between them is unlabelled."""
+    """One video's segments, in order and none overlapping. What lies between is unlabelled."""
 
     location: str
     unit: Unit
     segments: tuple[AnnotatedSegment, ...]
-    lengths: range | None = None  # How many frames the video can have, if the file lists them all.
-    step: int = (
-        1  # Frames from one line to the next, by which the last line may overshoot the video.
-    )
-    fps: float | None = (
-        None  # The rate at which the tool counted frames, if that may differ from the video's.
-    )
+    lengths: range | None = None
+    """How many frames the video can have, if the file lists them all."""
+    step: int = 1
+    """Frames from one line to the next, by which the last line may overshoot the video."""
+    fps: float | None = None
+    """The rate at which the tool counted frames, if that may differ from the video's."""
 
     @property
     def gestures(self) -> set[str]:
+        """The labels that occur."""
         return {segment.label for segment in self.segments}
 
     @property
     def end(self) -> float:
+        """Where the last segment ends, in the annotation's unit."""
         return self.segments[-1].end
 
     def in_seconds(self, fps: float) -> "Annotation":
+        """The same segments, converted from frames at `fps` to seconds."""
         timed = (
             segment._replace(start=segment.start / fps, end=segment.end / fps)
             for segment in self.segments
@@ -62,42 +67,48 @@ class Annotation:
     def labels_at(self, frames: np.ndarray, seconds: np.ndarray) -> np.ndarray:
         """The label of each source frame, given by number and by time."""
         starts, ends, labels, _ = zip(*self.segments, strict=True)
-        at = frames if self.unit == "frames" else seconds + ROUNDING_SECONDS
-        index = np.searchsorted(starts, at, "right") - 1
-        index[at >= np.array(ends)[index]] = -1
+        positions = frames if self.unit == "frames" else seconds + ROUNDING_SECONDS
+        index = np.searchsorted(starts, positions, "right") - 1
+        is_past_end = positions >= np.array(ends)[index]
+        index[is_past_end] = -1  # As before the first segment, this picks UNLABELLED.
         return np.array([*labels, UNLABELLED], dtype=object)[index]
 
 
-Reader = Callable[
-    [str, str], Annotation
-]  # From a tier and a video's location, either of which may be empty.
+# Gives the annotation for a tier and a video's location, either of which may be empty.
+Reader = Callable[[str, str], Annotation]
 
 
 def chosen_video(parts: Mapping[str, list[T]], video: str, location: str) -> list[T]:
-    """The part of a file that is listed under the video's file name or stem, or under no name at all."""
+    """The part of a file that is listed under the video's file name or stem, or under no name."""
     path = PurePath(tidy(video))
-    if name := next((name for name in (path.name, path.stem) if name and name in parts), None):
-        return parts[name]
-    if len(parts) > 1 or (video and any(parts)):
+    for name in (path.name, path.stem):
+        if name and name in parts:
+            return parts[name]
+    names_another_video = bool(video) and any(parts)
+    if len(parts) > 1 or names_another_video:
         cause = f"has no labels for {path.name}" if video else "holds the labels of several videos"
-        raise InputError(f"{location}: {cause}; it names {', '.join(map(repr, list(parts)[:3]))}")
+        examples = ", ".join(map(repr, list(parts)[:3]))
+        raise InputError(f"{location}: {cause}; it names {examples}")
     return next(iter(parts.values()), [])
 
 
 def chosen_tier(tiers: Mapping[str, list[T]], wanted: str, location: str) -> list[T]:
     """The wanted tier, or the only one that is not empty."""
     filled = {name: items for name, items in tiers.items() if items}
-    if wanted in filled or (not wanted and len(filled) < 2):
-        return filled.get(wanted) or next(iter(filled.values()), [])
+    if wanted in filled:
+        return filled[wanted]
+    if not wanted and len(filled) < 2:
+        return next(iter(filled.values()), [])
     cause = f"has no tier {wanted!r}" if wanted else "has several tiers"
+    choices = ", ".join(map(repr, sorted(filled)))
     raise InputError(
-        f"{location}: {cause}; name one of {', '.join(map(repr, sorted(filled)))} in the manifest's `tier` column "
+        f"{location}: {cause}; name one of {choices} in the manifest's `tier` column "
         "or with `score --tier`"
     )
 
 
 def annotation(location: str, unit: Unit, segments: Iterable[AnnotatedSegment]) -> Annotation:
-    """Sorts segments, and refuses those that are impossible or ambiguous."""
+    """Sorts segments into an Annotation, and refuses those that are impossible or ambiguous."""
     ordered = sorted(segments)
     if not ordered:
         raise InputError(f"{location}: no labelled segments")
@@ -112,13 +123,14 @@ def annotation(location: str, unit: Unit, segments: Iterable[AnnotatedSegment]) 
             raise InputError(
                 f"{location}, {segment.place}: past the limit of {MAX_FRAMES:,} {unit}"
             )
-        if not 0 < len(segment.label) <= MAX_LABEL_LENGTH:
+        if not segment.label or len(segment.label) > MAX_LABEL_LENGTH:
             raise InputError(
                 f"{location}, {segment.place}: a label must have 1 to {MAX_LABEL_LENGTH} characters"
             )
     for before, after in itertools.pairwise(ordered):
         if after.start < before.end - 1e-6:
             raise InputError(
-                f"{location}, {after.place}: {after.label!r} overlaps {before.label!r} ({before.place})"
+                f"{location}, {after.place}: "
+                f"{after.label!r} overlaps {before.label!r} ({before.place})"
             )
     return Annotation(location, unit, tuple(ordered))

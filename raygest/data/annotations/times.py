@@ -12,48 +12,64 @@ PLAIN = re.compile(r"[-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d+)?")
 
 
 class Numbers:
-    """Reads the numbers in some columns of a table, with the one decimal mark that the table uses."""
+    """Reads the numbers in some columns of a table, with the one decimal mark that it uses.
+
+    Unless `may_group` is set, a point or a comma in seconds is always the decimal mark.
+    """
 
     def __init__(self, table: CsvTable, columns: Sequence[str], *, may_group: bool = True) -> None:
-        self._table, self._may_group = table, may_group
+        self._table = table
+        self._may_group = may_group
         cells = [_bare(row[column]) for row in table.rows for column in columns]
-        # `1,234` could be either; `1,5` and `1.234,5` show which mark is the decimal one.
-        clear = (
-            c for c in cells if not (GROUPED.fullmatch(c) and len(set(re.findall("[.,]", c))) == 1)
-        )
-        self._marks = {marks[-1] for cell in clear if (marks := re.findall("[.,]", cell))}
+        self._decimal_marks = _decimal_marks(cells)
         self._has_thousands = any(
             GROUPED.fullmatch(cell) and not cell.endswith(".000") for cell in cells
         )
         self.all_whole = all(cell.isdigit() for cell in cells)
 
     def seconds(self, row: CsvRow, column: str) -> float:
-        text = re.sub(r"(?<=\d)(s|sec)$", "", _bare(self._table.required(row, column)))
-        if clock := CLOCK.fullmatch(text):
-            return (
-                int(clock[1] or 0) * 3600 + int(clock[2]) * 60 + float(clock[3].replace(",", "."))
-            )
-        if self._may_group and (grouped := GROUPED.fullmatch(text)):
-            mark = grouped[1]
-            if len(re.findall("[.,]", text)) > 1 or self._marks == set(".,") - {mark}:
-                text = text.replace(mark, "")
-            elif self._marks != {mark} and (mark == ",") != (self._table.separator == ";"):
-                raise self._error(
-                    row, column, "could be thousands or a fraction; write it without grouping"
-                )
+        """A cell's time in seconds, written as a number or as [hh:]mm:ss."""
+        text = _bare(self._table.required(row, column))
+        text = re.sub(r"(?<=\d)(s|sec)$", "", text)
+        clock = CLOCK.fullmatch(text)
+        if clock:
+            hours, minutes, seconds = clock.groups(default="0")
+            return int(hours) * 3600 + int(minutes) * 60 + float(seconds.replace(",", "."))
+        if self._may_group:
+            text = self._without_grouping(text, row, column)
         if not PLAIN.fullmatch(text):
             raise self._error(row, column, "is neither seconds nor hh:mm:ss")
         return float(text.replace(",", "."))
 
     def frame(self, row: CsvRow, column: str) -> int:
+        """A cell's frame number, which must be whole."""
         text = _bare(self._table.required(row, column))
-        if (grouped := GROUPED.fullmatch(text)) and (
-            self._has_thousands or not text.endswith(".000")
-        ):
+        grouped = GROUPED.fullmatch(text)
+        # `25.000` is frame 25, unless another cell shows that the table groups thousands.
+        if grouped and (self._has_thousands or not text.endswith(".000")):
             text = text.replace(grouped[1], "")
-        if not PLAIN.fullmatch(text) or not (number := float(text.replace(",", "."))).is_integer():
-            raise self._error(row, column, "is not a whole frame number")
-        return int(number)
+        if PLAIN.fullmatch(text):
+            number = float(text.replace(",", "."))
+            if number.is_integer():
+                return int(number)
+        raise self._error(row, column, "is not a whole frame number")
+
+    def _without_grouping(self, text: str, row: CsvRow, column: str) -> str:
+        """Seconds without a point or comma that groups thousands. Refuses a mark in doubt."""
+        grouped = GROUPED.fullmatch(text)
+        if not grouped:
+            return text
+        mark = grouped[1]
+        other_mark = "." if mark == "," else ","
+        has_several_marks = len(re.findall("[.,]", text)) > 1
+        if has_several_marks or self._decimal_marks == {other_mark}:
+            return text.replace(mark, "")
+        usual_decimal_mark = "," if self._table.separator == ";" else "."
+        if self._decimal_marks == {mark} or mark == usual_decimal_mark:
+            return text
+        raise self._error(
+            row, column, "could be thousands or a fraction; write it without grouping"
+        )
 
     def _error(self, row: CsvRow, column: str, cause: str) -> InputError:
         return InputError(
@@ -61,6 +77,20 @@ class Numbers:
         )
 
 
+def _decimal_marks(cells: Sequence[str]) -> set[str]:
+    """The marks that the cells show to be decimal ones.
+
+    `1,234` could be either; `1,5` and `1.234,5` show which mark is the decimal one.
+    """
+    found = set()
+    for cell in cells:
+        marks = re.findall("[.,]", cell)
+        is_ambiguous = GROUPED.fullmatch(cell) and len(set(marks)) == 1
+        if marks and not is_ambiguous:
+            found.add(marks[-1])
+    return found
+
+
 def _bare(text: str) -> str:
-    """Without the spaces and apostrophes that group thousands."""
+    """A number without the spaces and apostrophes that group thousands."""
     return re.sub(r"(?<=\d)[ '\u2019](?=\d{3}(?!\d)|s)", "", text)
