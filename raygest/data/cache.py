@@ -1,4 +1,7 @@
-"""A node's bounded copy of a frame store on S3, so that pixels cross the network once and not once a snippet."""
+"""A node's bounded copy of a frame store on S3.
+
+With it, pixels cross the network once, and not once for each snippet.
+"""
 
 import os
 import shutil
@@ -13,12 +16,12 @@ from raygest.errors import InputError, RaygestError
 
 DEFAULT_GIB = 50
 SPARE_DISK_SHARE = 0.1
-IN_USE_SECONDS = (
-    3600  # Evicting what a running job reads would only make it fetch the file again and again.
-)
+# Evicting what a running job reads would only make it fetch the file again and again.
+IN_USE_SECONDS = 3600
 
 
 def cache_folder() -> Path:
+    """Where this node keeps its copies."""
     return storage.local_home() / "cache"
 
 
@@ -31,42 +34,51 @@ def cached_copy(
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
         with FileLock(path.with_suffix(".lock")):
-            if not (
-                path.exists() and verified.exists() and int(verified.read_text() or 0) >= stamp
-            ):
-                if not (path.exists() and is_sound(str(path))):
+            is_current = path.exists() and _verified_since(verified, stamp)
+            if not is_current:
+                is_usable = path.exists() and is_sound(str(path))
+                if not is_usable:
                     if not _reserve(path, size()):
                         return None
                     storage.copy(location, str(path))
                 verified.write_text(str(stamp))
             os.utime(path)
-    except (OSError, RaygestError) as error:
-        if isinstance(error, InputError):
-            raise
+    except InputError:
+        raise
+    except (OSError, RaygestError):
         return None
     return str(path)
 
 
+def _verified_since(marker: Path, stamp: int) -> bool:
+    return marker.exists() and int(marker.read_text() or 0) >= stamp
+
+
 def _reserve(path: Path, size: int) -> bool:
-    """Makes room, oldest first, and claims it with a sparse file so that other processes count it."""
+    """Makes room for `size` bytes by evicting the least recently used files. False if it cannot.
+
+    The room is claimed with a sparse file, so that other processes count it.
+    """
     limit = float(os.environ.get("RAYGEST_CACHE_GIB", DEFAULT_GIB)) * 2**30
-    with FileLock(path.parent / ".lock"):
+    folder = path.parent
+    with FileLock(folder / ".lock"):
         path.unlink(missing_ok=True)
-        storage.remove_partial(str(path.parent), IN_USE_SECONDS)
+        storage.remove_partial(str(folder), IN_USE_SECONDS)
         files = sorted(
-            (file.stat().st_mtime, file.stat().st_size, file)
-            for file in path.parent.glob("*.arrow")
+            (file.stat().st_mtime, file.stat().st_size, file) for file in folder.glob("*.arrow")
         )
-        disk = shutil.disk_usage(path.parent)
-        lacking = size - min(
-            limit - sum(taken for _, taken, _ in files), disk.free - SPARE_DISK_SHARE * disk.total
-        )
-        for used_at, taken, file in files:
-            if lacking > 0 and time.time() - used_at > IN_USE_SECONDS:
+        disk = shutil.disk_usage(folder)
+        room_in_cache = limit - sum(file_size for _, file_size, _ in files)
+        room_on_disk = disk.free - SPARE_DISK_SHARE * disk.total
+        lacking = size - min(room_in_cache, room_on_disk)
+        for used_at, file_size, file in files:
+            is_idle = time.time() - used_at > IN_USE_SECONDS
+            if lacking > 0 and is_idle:
                 file.unlink()
-                lacking -= taken
-        if lacking <= 0:
+                lacking -= file_size
+        has_room = lacking <= 0
+        if has_room:
             path.with_suffix(".verified").unlink(missing_ok=True)
             with path.open("wb") as placeholder:
                 placeholder.truncate(size)
-        return lacking <= 0
+        return has_room

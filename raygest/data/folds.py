@@ -13,46 +13,60 @@ from raygest.errors import InputError
 
 BUNDLE = re.compile(r"(?P<side>train|test)\.(?P<fold>.+)\.bundle", re.IGNORECASE)
 LISTING = re.compile(r"(?P<side>train|test)\.txt", re.IGNORECASE)
+LATER_ITERATION = re.compile(r"itr_(?!1$)\d+")
 
 
 @dataclass(frozen=True, eq=False)
 class Fold:
+    """One split of the recordings into a training set and a test set."""
+
     name: str
     train: tuple[Recording, ...]
     test: tuple[Recording, ...]
 
     def members(self) -> dict[str, list[str]]:
-        return {"train": [r.name for r in self.train], "test": [r.name for r in self.test]}
+        """The names of the recordings under `train` and `test`."""
+        return {
+            "train": [recording.name for recording in self.train],
+            "test": [recording.name for recording in self.test],
+        }
 
 
 def make_folds(dataset: Dataset, split: str = "user") -> list[Fold]:
-    """`split` is `user`, `trial`, a number of groups of users, or a folder of split files."""
+    """The cross-validation folds of the annotated recordings.
+
+    `split` is `user`, `trial`, a number of groups of users, or a folder of split files.
+    """
     recordings = dataset.annotated
     if split == "user":
         folds = _holding_out(recordings, lambda recording: recording.user)
     elif split == "trial":
-        if lacking := [recording.video for recording in recordings if not recording.trial]:
+        lacking = [recording.video for recording in recordings if not recording.trial]
+        if lacking:
             raise InputError(
                 f"--split trial: {lacking[0]} has no trial; add a `trial` column to the manifest"
             )
         folds = _holding_out(recordings, lambda recording: recording.trial)
     elif split.isdecimal():
-        if not 2 <= int(split) <= len(dataset.users):
+        count = int(split)
+        user_count = len(dataset.users)
+        if count < 2 or count > user_count:
             raise InputError(
-                f"--split {split}: the number of folds must be from 2 to the {len(dataset.users)} users"
+                f"--split {split}: the number of folds must be from 2 to the {user_count} users"
             )
-        folds = grouped_folds(recordings, int(split))
+        folds = grouped_folds(recordings, count)
     else:
         return _from_files(recordings, storage.absolute(split))
     if len(folds) < 2:
         raise InputError(
-            f"{dataset.location}: leaving one {split} out needs at least two, but all are {folds[0].name!r}"
+            f"{dataset.location}: leaving one {split} out needs at least two, "
+            f"but all are {folds[0].name!r}"
         )
     return folds
 
 
 def grouped_folds(recordings: Sequence[Recording], count: int) -> list[Fold]:
-    """Users are dealt in turn into at most `count` folds, which are named from 1."""
+    """At most `count` folds, named from 1, into which the users are dealt in turn."""
     users = natural_order({recording.user for recording in recordings})
     names = {user: str(number % count + 1) for number, user in enumerate(users)}
     return _holding_out(recordings, lambda recording: names[recording.user])
@@ -61,7 +75,8 @@ def grouped_folds(recordings: Sequence[Recording], count: int) -> list[Fold]:
 def choose_folds(folds: list[Fold], wanted: Sequence[str]) -> list[Fold]:
     """The folds with the wanted names, or all if none is named."""
     names = [fold.name for fold in folds]
-    if unknown := [name for name in wanted if name not in names]:
+    unknown = [name for name in wanted if name not in names]
+    if unknown:
         raise InputError(
             f"--folds: there is no fold {unknown[0]!r}; the folds are {', '.join(names)}"
         )
@@ -69,66 +84,90 @@ def choose_folds(folds: list[Fold], wanted: Sequence[str]) -> list[Fold]:
 
 
 def _holding_out(recordings: Sequence[Recording], group: Callable[[Recording], str]) -> list[Fold]:
-    return [
-        Fold(
-            name,
-            tuple(r for r in recordings if group(r) != name),
-            tuple(r for r in recordings if group(r) == name),
-        )
-        for name in natural_order(set(map(group, recordings)))
-    ]
+    """A fold for each group, which tests on that group and trains on the others."""
+    folds = []
+    for name in natural_order(set(map(group, recordings))):
+        train = tuple(recording for recording in recordings if group(recording) != name)
+        test = tuple(recording for recording in recordings if group(recording) == name)
+        folds.append(Fold(name, train, test))
+    return folds
 
 
 def _from_files(recordings: Sequence[Recording], folder: str) -> list[Fold]:
-    """JIGSAWS's `<fold>/itr_1/{Train,Test}.txt`, or MS-TCN's `{train,test}.<fold>.bundle`."""
-    files: dict[str, dict[str, str]] = {}
-    for path in visible_files(folder):
-        match = BUNDLE.fullmatch(path.name) or LISTING.fullmatch(path.name)
-        if match and not re.fullmatch(
-            r"itr_(?!1$)\d+", path.parent.name
-        ):  # A fold is read from its first iteration.
-            name = match.groupdict().get("fold") or str(path.parent).removesuffix("/itr_1")
-            files.setdefault(name, {})[match["side"].lower()] = storage.join(folder, str(path))
+    """The folds that a folder of split files defines."""
+    files = _split_files(folder)
     folds = []
     for name in natural_order(files):
-        sides = {side: _listed(location, recordings) for side, location in files[name].items()}
-        if len(sides) == 1:
-            ((side, listed),) = sides.items()
-            taken = _names(listed)
-            sides["test" if side == "train" else "train"] = tuple(
-                r for r in recordings if r.name not in taken
-            )
-        if both := _names(sides["train"]) & _names(sides["test"]):
-            raise InputError(
-                f"{files[name]['test']}: {min(both)} is also in the fold's training list"
-            )
-        if sides["test"] and not sides["train"]:
+        fold = _read_fold(name, files[name], recordings)
+        if not fold.test:  # One of JIGSAWS's tasks has a user with no trials.
+            continue
+        if not fold.train:
             raise InputError(f"{folder}: the fold {name} has nothing to train on")
-        if sides["test"]:  # One of JIGSAWS's tasks has a user with no trials.
-            folds.append(Fold(name, sides["train"], sides["test"]))
+        folds.append(fold)
     if not folds:
         raise InputError(
-            f"--split {folder}: not `user`, `trial`, a number, or a folder of split files with test videos"
+            f"--split {folder}: not `user`, `trial`, a number, "
+            "or a folder of split files with test videos"
         )
     return folds
 
 
+def _split_files(folder: str) -> dict[str, dict[str, str]]:
+    """The location of each split file, by fold and then by side, which is `train` or `test`.
+
+    They are JIGSAWS's `<fold>/itr_1/{Train,Test}.txt`, or MS-TCN's `{train,test}.<fold>.bundle`.
+    """
+    files: dict[str, dict[str, str]] = {}
+    for path in visible_files(folder):
+        match = BUNDLE.fullmatch(path.name) or LISTING.fullmatch(path.name)
+        # A fold is read from its first iteration.
+        if not match or LATER_ITERATION.fullmatch(path.parent.name):
+            continue
+        name = match.groupdict().get("fold") or str(path.parent).removesuffix("/itr_1")
+        side = match["side"].lower()
+        files.setdefault(name, {})[side] = storage.join(folder, str(path))
+    return files
+
+
+def _read_fold(name: str, files: dict[str, str], recordings: Sequence[Recording]) -> Fold:
+    """One fold, from its split files by side. A side without a file gets all other recordings."""
+    sides = {side: _listed(location, recordings) for side, location in files.items()}
+    if "train" not in sides:
+        sides["train"] = _without(recordings, sides["test"])
+    if "test" not in sides:
+        sides["test"] = _without(recordings, sides["train"])
+    in_both = _names(sides["train"]) & _names(sides["test"])
+    if in_both:
+        raise InputError(f"{files['test']}: {min(in_both)} is also in the fold's training list")
+    return Fold(name, train=sides["train"], test=sides["test"])
+
+
 def listed_paths(location: str) -> Iterator[tuple[int, PurePath]]:
-    """The path on each line of a split file, with the line's number. JIGSAWS puts another name before it."""
-    for number, line in enumerate(map(tidy, storage.read_text(location).splitlines()), 1):
+    """The path on each line of a split file, with the line's number."""
+    lines = storage.read_text(location).splitlines()
+    for number, line in enumerate(map(tidy, lines), 1):
         if line and not line.startswith("#"):
-            yield number, PurePath(re.sub(r"^\S+\.txt ", "", line).replace("\\", "/"))
+            path = re.sub(r"^\S+\.txt ", "", line)  # JIGSAWS puts another name before the path.
+            yield number, PurePath(path.replace("\\", "/"))
 
 
 def _listed(location: str, recordings: Sequence[Recording]) -> tuple[Recording, ...]:
-    known, names = _names(recordings), set()
+    """The recordings that a split file names by path, by file name or by stem."""
+    known = _names(recordings)
+    names = set()
     for number, path in listed_paths(location):
-        if not (found := [name for name in (str(path), path.name, path.stem) if name in known]):
+        found = [name for name in (str(path), path.name, path.stem) if name in known]
+        if not found:
             raise InputError(
                 f"{location}, line {number}: DATA has no annotated video {path.stem!r}"
             )
         names.add(found[0])
     return tuple(recording for recording in recordings if recording.name in names)
+
+
+def _without(recordings: Sequence[Recording], taken: Sequence[Recording]) -> tuple[Recording, ...]:
+    names = _names(taken)
+    return tuple(recording for recording in recordings if recording.name not in names)
 
 
 def _names(recordings: Sequence[Recording]) -> set[str]:

@@ -1,7 +1,7 @@
 """Small generated videos whose gestures differ only in motion.
 
-A pattern that wraps around the picture's edges slides left, right, up or down. Every offset is as likely
-under one gesture as under another, so no single frame says anything about the label.
+A pattern that wraps around the picture's edges slides left, right, up or down. Every offset is as
+likely under one gesture as under another, so no single frame says anything about the label.
 """
 
 import io
@@ -19,40 +19,58 @@ SHAPE = 48, 64
 
 
 def generate(folder: str, users: str = "ABCD", trials: int = 2, rounds: int = 2) -> str:
-    """Writes videos, annotations and a manifest, unless they are there. Returns the manifest's location."""
+    """Writes videos, annotations and a manifest, unless they are there.
+
+    Each letter of `users` is a user, and a trial shows every gesture once in each round. Returns
+    the manifest's location.
+    """
     manifest = storage.join(folder, "manifest.csv")
     if storage.is_file(manifest):
         return manifest
     lines = ["video,annotation,user,trial"]
     for user in users:
         for trial in range(1, trials + 1):
-            random = np.random.default_rng([ord(user), trial])
-            gestures = [g for _ in range(rounds) for g in random.permutation(list(DIRECTIONS))]
-            lengths = random.integers(4 * FPS, 7 * FPS, len(gestures))
             name = f"{user}{trial}"
-            with storage.writing(storage.join(folder, f"{name}.mp4")) as path:
-                pictures = enumerate(_pictures(user, np.repeat(gestures, lengths), random))
-                write_timed(path, ((number / FPS, picture) for number, picture in pictures), FPS)
-            storage.write_bytes(
-                storage.join(folder, f"{name}.csv"), _annotation(gestures, lengths).encode()
-            )
+            _write_trial(folder, name=name, user=user, trial=trial, rounds=rounds)
             lines.append(f"{name}.mp4,{name}.csv,{user},{trial}")
-    storage.write_bytes(manifest, "\n".join([*lines, ""]).encode())
+    text = "\n".join(lines) + "\n"
+    storage.write_bytes(manifest, text.encode())
     return manifest
 
 
+def _write_trial(folder: str, name: str, user: str, trial: int, rounds: int) -> None:
+    random = np.random.default_rng([ord(user), trial])
+    gestures: list[str] = []
+    for _ in range(rounds):
+        gestures.extend(random.permutation(list(DIRECTIONS)))
+    lengths = random.integers(4 * FPS, 7 * FPS, len(gestures))
+    pictures = _pictures(user, np.repeat(gestures, lengths), random)
+    timed = ((number / FPS, picture) for number, picture in enumerate(pictures))
+    with storage.writing(storage.join(folder, f"{name}.mp4")) as path:
+        write_timed(path, timed, FPS)
+    annotation = _annotation(gestures, lengths)
+    storage.write_bytes(storage.join(folder, f"{name}.csv"), annotation.encode())
+
+
 def _pictures(user: str, gestures: np.ndarray, random: np.random.Generator) -> Iterable[np.ndarray]:
+    """A picture for each frame's gesture: low-pass noise, moved by a Fourier phase shift."""
     style = np.random.default_rng(ord(user))
-    tint, pixels_per_frame = style.uniform(0.7, 1, 3), style.uniform(0.7, 1)
-    down, across = np.fft.fftfreq(SHAPE[0])[:, None, None], np.fft.fftfreq(SHAPE[1])[None, :, None]
-    spectrum = np.fft.fft2(random.normal(size=(*SHAPE, 1)), axes=(0, 1)) * np.exp(
-        -200 * (down**2 + across**2)
-    )
-    for y, x in np.cumsum([DIRECTIONS[gesture] for gesture in gestures], axis=0) * pixels_per_frame:
-        pattern = np.fft.ifft2(
-            spectrum * np.exp(-2j * np.pi * (down * y + across * x)), axes=(0, 1)
-        ).real
-        yield ((128 + 110 * np.tanh(pattern / pattern.std())) * tint).astype(np.uint8)
+    tint = style.uniform(0.7, 1, 3)
+    pixels_per_frame = style.uniform(0.7, 1)
+
+    row_frequencies = np.fft.fftfreq(SHAPE[0])[:, None, None]
+    column_frequencies = np.fft.fftfreq(SHAPE[1])[None, :, None]
+    noise = random.normal(size=(*SHAPE, 1))
+    low_pass = np.exp(-200 * (row_frequencies**2 + column_frequencies**2))
+    spectrum = np.fft.fft2(noise, axes=(0, 1)) * low_pass
+
+    moves = [DIRECTIONS[gesture] for gesture in gestures]
+    offsets = np.cumsum(moves, axis=0) * pixels_per_frame
+    for down, across in offsets:
+        shift = np.exp(-2j * np.pi * (row_frequencies * down + column_frequencies * across))
+        pattern = np.fft.ifft2(spectrum * shift, axes=(0, 1)).real
+        brightness = 128 + 110 * np.tanh(pattern / pattern.std())
+        yield (brightness * tint).astype(np.uint8)
 
 
 def _annotation(gestures: list[str], lengths: np.ndarray) -> str:

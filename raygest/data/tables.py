@@ -1,4 +1,7 @@
-"""CSV and TSV files as people save them: any of the usual separators, titles above the header, loose spelling."""
+"""CSV and TSV files as people save them.
+
+They may have any of the usual separators, titles above the header, and loose spelling.
+"""
 
 import csv
 import io
@@ -12,7 +15,8 @@ from raygest.errors import InputError
 SEPARATORS = ",;\t|"
 HEADER_WITHIN_ROWS = 200
 INVISIBLE = re.compile(
-    "\x1b\\[[0-9;]*m|[\x00-\x08\x0e-\x1b\x7f\xad\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]"
+    "\x1b\\[[0-9;]*m"  # A terminal's colour codes.
+    "|[\x00-\x08\x0e-\x1b\x7f\xad\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]"
 )
 
 Columns = dict[str, Sequence[str]]  # The headings that a column may have, as `heading` spells them.
@@ -20,11 +24,15 @@ Columns = dict[str, Sequence[str]]  # The headings that a column may have, as `h
 
 @dataclass(frozen=True)
 class CsvRow:
+    """One row of a table. `row[column]` is the tidied cell, or empty if there is none."""
+
     line: int
-    cells: dict[str, str]  # As they are written.
+    cells: dict[str, str]
+    """The cells by column, as they are written."""
 
     @property
     def place(self) -> str:
+        """Where the row is, as a message says it."""
         return f"line {self.line}"
 
     def __getitem__(self, column: str) -> str:
@@ -33,18 +41,23 @@ class CsvRow:
 
 @dataclass(frozen=True)
 class CsvTable:
+    """The rows below a header, with the columns that were asked for."""
+
     location: str
     separator: str
-    headings: dict[str, list[str]]  # All that each column could be, of which the first is read.
+    headings: dict[str, list[str]]
+    """For each column, all the headings that could be it. The first is the one read."""
     rows: list[CsvRow]
 
     def require_one(self, column: str) -> None:
-        if len(rivals := self.headings.get(column, [])) > 1:
-            raise InputError(
-                f"{self.location}: the {column} could be {' or '.join(map(repr, rivals))}; rename the other"
-            )
+        """Refuses a table in which several headings could be the column."""
+        rivals = self.headings.get(column, [])
+        if len(rivals) > 1:
+            choices = " or ".join(map(repr, rivals))
+            raise InputError(f"{self.location}: the {column} could be {choices}; rename the other")
 
     def required(self, row: CsvRow, column: str) -> str:
+        """A tidied cell, which must not be empty."""
         if not row[column]:
             raise InputError(f"{self.location}, line {row.line}: the {column} is empty")
         return row[column]
@@ -52,46 +65,68 @@ class CsvTable:
 
 def tidy(text: str) -> str:
     """Text as it looks: composed accents, no invisible characters, single spaces."""
-    return " ".join(INVISIBLE.sub("", unicodedata.normalize("NFC", text)).split())
+    composed = unicodedata.normalize("NFC", text)
+    visible = INVISIBLE.sub("", composed)
+    return " ".join(visible.split())
 
 
 def heading(text: str) -> str:
+    """A header's cell in snake case: `Start (s)` is `start_s`, and `endTime` is `end_time`."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", tidy(text))
-    return "_".join(re.findall(r"[^\W_]+", spaced.casefold()))
+    words = re.findall(r"[^\W_]+", spaced.casefold())
+    return "_".join(words)
 
 
 def find_table(
     text: str, location: str, columns: Columns, optional: Collection[str] = ()
 ) -> CsvTable | None:
     """The rows below the first header that has the columns, or None if there is no such header."""
-    folded, required = (
-        text.casefold(),
-        [names for column, names in columns.items() if column not in optional],
-    )
-    if not all(any(name.partition("_")[0] in folded for name in names) for names in required):
-        return None  # Most files are asked about most formats, so the answer must be quick.
+    required = [column for column in columns if column not in optional]
+    # Most files are asked about most formats, so the answer must be quick.
+    folded = text.casefold()
+    if not all(_mentions(folded, columns[column]) for column in required):
+        return None
     for separator in SEPARATORS:
         rows = _rows(text, separator, location)
-        for (line, cells), _ in zip(rows, range(HEADER_WITHIN_ROWS), strict=False):
+        for index, (line, cells) in enumerate(rows):
+            if index == HEADER_WITHIN_ROWS:
+                break
             headings = [heading(cell) for cell in cells]
-            found = {
-                column: [name for name in names if name in headings]
-                for column, names in columns.items()
-            }
-            found = {column: names for column, names in found.items() if names}
-            if set(columns) - set(found) <= set(optional):
-                if twice := [names[0] for names in found.values() if headings.count(names[0]) > 1]:
-                    raise InputError(
-                        f"{location}, line {line}: the column {twice[0]!r} appears twice"
-                    )
-                places = {column: headings.index(names[0]) for column, names in found.items()}
-                return CsvTable(
-                    location,
-                    separator,
-                    found,
-                    list(_body(rows, headings, places, separator, location)),
-                )
+            found = _columns_among(headings, columns)
+            if not all(column in found for column in required):
+                continue
+            places = _places(found, headings, where=f"{location}, line {line}")
+            body = _body(
+                rows, headings=headings, places=places, separator=separator, location=location
+            )
+            return CsvTable(location=location, separator=separator, headings=found, rows=list(body))
     return None
+
+
+def _mentions(folded_text: str, names: Sequence[str]) -> bool:
+    """Whether the first word of any of the headings occurs anywhere in the text."""
+    return any(name.partition("_")[0] in folded_text for name in names)
+
+
+def _columns_among(headings: list[str], columns: Columns) -> dict[str, list[str]]:
+    """The columns that a header has, each with the headings that could be it."""
+    found = {}
+    for column, names in columns.items():
+        present = [name for name in names if name in headings]
+        if present:
+            found[column] = present
+    return found
+
+
+def _places(found: dict[str, list[str]], headings: list[str], where: str) -> dict[str, int]:
+    """The index in the header of each column that was found."""
+    places = {}
+    for column, names in found.items():
+        name = names[0]
+        if headings.count(name) > 1:
+            raise InputError(f"{where}: the column {name!r} appears twice")
+        places[column] = headings.index(name)
+    return places
 
 
 def _body(
@@ -101,31 +136,44 @@ def _body(
     separator: str,
     location: str,
 ) -> Iterator[CsvRow]:
+    """The rows below a header, without comments, empty rows and repeats of the header."""
     for line, cells in rows:
-        if cells[0].startswith(("#", "```")) and not any(cells[1:]):
+        is_comment = cells[0].startswith(("#", "```")) and not any(cells[1:])
+        if is_comment:
             continue
         if any(cells[len(headings) :]):
             raise InputError(
-                f"{location}, line {line}: more cells than the header has; quote text that holds {separator!r}"
+                f"{location}, line {line}: more cells than the header has; "
+                f"quote text that holds {separator!r}"
             )
-        row = CsvRow(line, {column: cells[i] for column, i in places.items() if i < len(cells)})
+        wanted = {column: cells[index] for column, index in places.items() if index < len(cells)}
         # A note may run over several lines, but not over what looks like another row.
-        swallowed = (
-            later.count(separator) >= len(places) - 1
-            for cell in cells
-            for later in cell.split("\n")[1:]
-        )
-        if any("\n" in cell for cell in row.cells.values()) or any(swallowed):
+        spans_lines = any("\n" in cell for cell in wanted.values())
+        if spans_lines or _swallows_row(cells, separator, columns=len(places)):
             raise InputError(
                 f"{location}, line {line}: a cell spans several lines; is a quote left open?"
             )
-        if any(row.cells.values()) and not all(
-            heading(row[column]) == headings[i] for column, i in places.items()
-        ):
+        if not any(wanted.values()):
+            continue
+        row = CsvRow(line, wanted)
+        repeats_header = all(
+            heading(row[column]) == headings[index] for column, index in places.items()
+        )
+        if not repeats_header:
             yield row
 
 
+def _swallows_row(cells: list[str], separator: str, columns: int) -> bool:
+    """Whether a cell runs on into a line with enough separators for so many columns."""
+    for cell in cells:
+        for later_line in cell.split("\n")[1:]:
+            if later_line.count(separator) >= columns - 1:
+                return True
+    return False
+
+
 def _rows(text: str, separator: str, location: str) -> Iterator[tuple[int, list[str]]]:
+    """The stripped cells of each row that is not blank, with the line on which it starts."""
     reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
     line = 1
     try:

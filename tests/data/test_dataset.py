@@ -13,7 +13,10 @@ from tests.support.videos import write_numbered
 
 @pytest.fixture
 def task(tmp_path):
-    """A JIGSAWS task with both cameras, mixed line ends, a gap, a repeated label and a trial nobody annotated."""
+    """A JIGSAWS task with both cameras.
+
+    It has mixed line ends, a gap, a repeated label and a trial nobody annotated.
+    """
     task = tmp_path / "Knot_Tying"
     (task / "video").mkdir(parents=True)
     (task / "transcriptions").mkdir()
