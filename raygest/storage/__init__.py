@@ -20,7 +20,29 @@ from raygest.storage.records import read_json, read_table, read_text, write_json
 from raygest.storage.s3 import require_reachable
 
 __all__ = [
-    "NO_ROOM", "absolute", "arrow_filesystem", "copy", "home", "is_file", "is_s3", "join", "list_files", "local_home",
-    "locked", "read_bytes", "read_json", "read_table", "read_text", "reading", "remove", "remove_partial",
-    "require_reachable", "safe_name", "sha256", "write_bytes", "write_json", "write_table", "writing",
-]  # fmt: skip
+    "NO_ROOM",
+    "absolute",
+    "arrow_filesystem",
+    "copy",
+    "home",
+    "is_file",
+    "is_s3",
+    "join",
+    "list_files",
+    "local_home",
+    "locked",
+    "read_bytes",
+    "read_json",
+    "read_table",
+    "read_text",
+    "reading",
+    "remove",
+    "remove_partial",
+    "require_reachable",
+    "safe_name",
+    "sha256",
+    "write_bytes",
+    "write_json",
+    "write_table",
+    "writing",
+]

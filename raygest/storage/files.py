@@ -30,15 +30,18 @@ NO_ROOM = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG}
 
 
 def sha256(path: str | Path) -> str:
+    """The SHA-256 of a local file's bytes, in hex."""
     with open(path, "rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def is_file(location: str) -> bool:
+    """Whether there is a file at a location."""
     if not is_s3(location):
         return os.path.isfile(location)
     bucket, key = s3.split(location)
-    # A listing, unlike HEAD, says why it was refused. The key itself sorts before all that extend it.
+    # A listing, unlike HEAD, says why it was refused. The key itself sorts before all that
+    # extend it.
     with explained(location):
         page = s3.client().list_objects_v2(Bucket=bucket, Prefix=key, MaxKeys=1)
     return any(item["Key"] == key for item in page.get("Contents", []))
@@ -47,26 +50,30 @@ def is_file(location: str) -> bool:
 def list_files(folder: str) -> dict[str, int]:
     """The size of every file below a folder, by relative path, in sorted order."""
     with explained(folder):
-        if is_s3(folder):
-            bucket, key = s3.split(folder)
-            prefix = f"{key}/" if key else ""
-            pages = (
-                s3.client().get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=prefix)
-            )
-            items = (item for page in pages for item in page.get("Contents", []))
-            found = {
-                i["Key"].removeprefix(prefix): i["Size"]
-                for i in items
-                if not i["Key"].endswith("/")
-            }
-        else:
-            paths = (
-                Path(top, name)
-                for top, _, names in os.walk(folder, followlinks=True)
-                for name in names
-            )
-            found = {str(path.relative_to(folder)): _size(path) for path in paths}
-    return dict(sorted(found.items()))
+        sizes = _s3_sizes(folder) if is_s3(folder) else _local_sizes(folder)
+    return dict(sorted(sizes.items()))
+
+
+def _s3_sizes(folder: str) -> dict[str, int]:
+    bucket, key = s3.split(folder)
+    prefix = f"{key}/" if key else ""
+    paginator = s3.client().get_paginator("list_objects_v2")
+    sizes = {}
+    for page in paginator.paginate(Bucket=bucket, Prefix=prefix):
+        for item in page.get("Contents", []):
+            is_folder_marker = item["Key"].endswith("/")
+            if not is_folder_marker:
+                sizes[item["Key"].removeprefix(prefix)] = item["Size"]
+    return sizes
+
+
+def _local_sizes(folder: str) -> dict[str, int]:
+    sizes = {}
+    for parent, _, names in os.walk(folder, followlinks=True):
+        for name in names:
+            path = Path(parent, name)
+            sizes[str(path.relative_to(folder))] = _size(path)
+    return sizes
 
 
 def read_bytes(location: str, limit: int | None = None) -> bytes:
@@ -84,6 +91,7 @@ def read_bytes(location: str, limit: int | None = None) -> bytes:
 
 
 def write_bytes(location: str, content: bytes) -> None:
+    """Writes a file, which appears whole or not at all."""
     with writing(location) as path:
         path.write_bytes(content)
 
@@ -93,7 +101,7 @@ def reading(location: str) -> Iterator[Path]:
     """A local path with the file's content."""
     if not is_s3(location):
         with explained(location), open(location, "rb"):
-            pass
+            pass  # Opening it shows that it can be read.
         yield Path(location)
         return
     with tempfile.TemporaryDirectory(prefix="raygest-") as scratch:
@@ -127,6 +135,7 @@ def writing(location: str, *, durable: bool = True) -> Iterator[Path]:
 
 
 def copy(source: str, target: str) -> None:
+    """Copies a file between any two locations. The copy is not durable against a power cut."""
     with writing(target, durable=False) as path, explained(source):
         if is_s3(source):
             with path.open("wb") as file:
@@ -140,7 +149,8 @@ def remove(location: str) -> None:
     with explained(location):
         if is_s3(location):
             bucket, key = s3.split(location)
-            s3.delete(bucket, [key, *(f"{key}/{name}" for name in list_files(location))])
+            keys_below = [f"{key}/{name}" for name in list_files(location)]
+            s3.delete(bucket, [key, *keys_below])
         elif os.path.isdir(location):
             shutil.rmtree(location)
         else:
@@ -148,8 +158,10 @@ def remove(location: str) -> None:
 
 
 def remove_partial(folder: str, idle_seconds: float = 0) -> None:
-    """Removes what writers that were killed have left, and that has not changed for so long. S3 has no such files."""
-    for path in () if is_s3(folder) else Path(folder).rglob(f".*{PARTIAL}"):
+    """Removes the partial files of killed writers, if unchanged for `idle_seconds`."""
+    if is_s3(folder):  # S3 has no such files.
+        return
+    for path in Path(folder).rglob(f".*{PARTIAL}"):
         with suppress(FileNotFoundError):
             if time.time() - path.stat().st_mtime >= idle_seconds:
                 path.unlink()
@@ -161,8 +173,9 @@ def arrow_filesystem(location: str) -> tuple[Any, str]:
 
     if not is_s3(location):
         return fs.LocalFileSystem(), location
+    bucket, _ = s3.split(location)
     with explained(location):
-        return s3.arrow_filesystem(s3.split(location)[0]), location.removeprefix(S3)
+        return s3.arrow_filesystem(bucket), location.removeprefix(S3)
 
 
 def _size(path: Path) -> int:
@@ -175,8 +188,9 @@ def _size(path: Path) -> int:
 @contextmanager
 def explained(location: str) -> Iterator[None]:
     """Turns the refusals that no retry would cure into a line that names the file."""
+    s3_errors_explained = s3.explained(location) if is_s3(location) else nullcontext()
     try:
-        with s3.explained(location) if is_s3(location) else nullcontext():
+        with s3_errors_explained:
             yield
     except OSError as error:
         if error.errno is None or error.errno not in WRONG_PLACE | NO_ROOM:

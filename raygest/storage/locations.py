@@ -21,6 +21,7 @@ def local_home() -> Path:
 
 
 def is_s3(location: str) -> bool:
+    """Whether a location is an s3:// URI."""
     return location.startswith(S3)
 
 
@@ -49,4 +50,7 @@ def join(folder: str, *parts: str) -> str:
 def safe_name(text: str) -> str:
     """A file name for any text. Different texts get different names."""
     plain = re.sub(r"[^A-Za-z0-9_-]", "_", text)[:40]
-    return text if plain == text else f"{plain}-{hashlib.sha256(text.encode()).hexdigest()[:8]}"
+    if plain == text:
+        return text
+    digest = hashlib.sha256(text.encode()).hexdigest()
+    return f"{plain}-{digest[:8]}"

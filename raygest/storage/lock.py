@@ -1,4 +1,4 @@
-"""Keeps a folder to one job. A job that was killed does not keep it."""
+"""A lock that keeps a folder to one job at a time. A job that was killed does not keep it."""
 
 import _thread
 import threading
@@ -16,14 +16,14 @@ from raygest.storage.locations import is_s3, join
 
 RENEWAL_SECONDS = 3.0
 RENEWALS_MISSED = 6  # Before another job takes a lease over.
+CONDITION_NOT_MET = ("PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey")
 
 
 @contextmanager
 def locked(folder: str) -> Iterator[None]:
-    location, in_use = (
-        join(folder, ".lock"),
-        InputError(f"{folder}: another job is using this folder"),
-    )
+    """Holds a folder for the length of the block. Raises an InputError if another job has it."""
+    location = join(folder, ".lock")
+    in_use = InputError(f"{folder}: another job is using this folder")
     if is_s3(folder):
         with _leased(location, in_use):
             yield
@@ -42,22 +42,17 @@ def locked(folder: str) -> Iterator[None]:
 
 @contextmanager
 def _leased(location: str, in_use: InputError) -> Iterator[None]:
-    """The holder keeps rewriting an object. A newcomer watches whether it changes, so no clocks are compared."""
+    """Holds a lease on S3, and interrupts the main thread if another job takes it over.
+
+    The holder keeps rewriting an object. A newcomer watches whether it changes, so no clocks are
+    compared.
+    """
     lease = _Lease(location)
     with explained(location):
-        if not lease.write(IfNoneMatch="*"):
-            _, version = lease.read()
-            for _ in range(RENEWALS_MISSED):
-                if version is None or lease.read()[1] != version:
-                    break
-                time.sleep(RENEWAL_SECONDS)
-            if not (
-                lease.write(IfMatch=version)
-                if lease.read()[1] and version
-                else lease.write(IfNoneMatch="*")
-            ):
-                raise in_use
-    released, lost = threading.Event(), threading.Event()
+        if not lease.acquire():
+            raise in_use
+    released = threading.Event()
+    lost = threading.Event()
 
     def renew() -> None:
         while not released.wait(RENEWAL_SECONDS):
@@ -65,8 +60,12 @@ def _leased(location: str, in_use: InputError) -> Iterator[None]:
                 holder, version = lease.read()
                 if holder not in (None, lease.holder):
                     lost.set()
-                    return _thread.interrupt_main()
-                lease.write(**{"IfMatch": version} if version else {"IfNoneMatch": "*"})
+                    _thread.interrupt_main()
+                    return
+                if version:
+                    lease.write(IfMatch=version)
+                else:
+                    lease.write(IfNoneMatch="*")
 
     thread = threading.Thread(target=renew, daemon=True)
     thread.start()
@@ -81,9 +80,32 @@ def _leased(location: str, in_use: InputError) -> Iterator[None]:
 
 
 class _Lease:
+    """An S3 object that names its holder, and changes only by conditional writes."""
+
     def __init__(self, location: str) -> None:
         self.holder = uuid.uuid4().hex
-        self._object = dict(zip(("Bucket", "Key"), s3.split(location), strict=True))
+        bucket, key = s3.split(location)
+        self._object = {"Bucket": bucket, "Key": key}
+
+    def acquire(self) -> bool:
+        """Takes the lease if it is free, or if its holder has stopped renewing it."""
+        if self.write(IfNoneMatch="*"):
+            return True
+        _, first_version = self.read()
+        if first_version is not None:
+            self._wait_for_change(first_version)
+        _, last_version = self.read()
+        if first_version and last_version:
+            return self.write(IfMatch=first_version)  # Refused if the holder has renewed it.
+        return self.write(IfNoneMatch="*")
+
+    def _wait_for_change(self, version: str) -> None:
+        """Waits until the object changes, or until its holder has missed too many renewals."""
+        for _ in range(RENEWALS_MISSED):
+            _, current_version = self.read()
+            if current_version != version:
+                return
+            time.sleep(RENEWAL_SECONDS)
 
     def read(self) -> tuple[str | None, str | None]:
         """The holder and the object's version, if there is one."""
@@ -91,21 +113,19 @@ class _Lease:
             answer = s3.client().get_object(**self._object)
         except s3.client().exceptions.NoSuchKey:
             return None, None
-        return answer["Body"].read().decode().partition(" ")[0], answer["ETag"]
+        body = answer["Body"].read().decode()
+        holder = body.partition(" ")[0]
+        return holder, answer["ETag"]
 
     def write(self, **condition: str) -> bool:
+        """Writes the object if S3 finds the condition met. Says whether this job now holds it."""
+        body = f"{self.holder} {time.time_ns()}".encode()
         try:
-            s3.client().put_object(
-                Body=f"{self.holder} {time.time_ns()}".encode(), **self._object, **condition
-            )
+            s3.client().put_object(Body=body, **self._object, **condition)
         except s3.client().exceptions.ClientError as error:
-            if s3.error_code(error) not in (
-                "PreconditionFailed",
-                "ConditionalRequestConflict",
-                "NoSuchKey",
-            ):
+            if s3.error_code(error) not in CONDITION_NOT_MET:
                 raise
-            return (
-                self.read()[0] == self.holder
-            )  # A retry is refused if the first attempt did arrive.
+            # A retry is refused if the first attempt did arrive.
+            holder, _ = self.read()
+            return holder == self.holder
         return True

@@ -30,41 +30,50 @@ REFUSALS = {
 
 
 def split(uri: str) -> tuple[str, str]:
+    """The bucket and the key of an s3:// URI."""
     bucket, _, key = uri.removeprefix(S3).partition("/")
     return bucket, key
 
 
 @cache
 def client(*, patient: bool = True) -> Any:
+    """This process's boto3 client. A patient one waits out an outage, for PATIENCE_SECONDS."""
     import boto3
     from botocore.config import Config
 
     retries = {"mode": "standard", "total_max_attempts": 4}
-    made = boto3.Session().client(
-        "s3", config=Config(retries=retries, connect_timeout=5, max_pool_connections=32)
-    )
+    config = Config(retries=retries, connect_timeout=5, max_pool_connections=32)
+    s3_client = boto3.Session().client("s3", config=config)
     if patient:
-        made.meta.events.register_last("needs-retry.s3", _pause_in_outage)
-    return made
+        s3_client.meta.events.register_last("needs-retry.s3", _pause_in_outage)
+    return s3_client
 
 
 def _pause_in_outage(
     response: Any, caught_exception: Exception | None, request_dict: Any, **_: Any
 ) -> float | None:
-    """The seconds until another try. boto3's own tries come from a quota that a few threads use up at once."""
+    """The seconds until another try, or None for no more.
+
+    boto3's own tries come from a quota that a few threads use up at once.
+    """
     from botocore import exceptions
 
-    deadline = request_dict["context"].setdefault(
-        "raygest_deadline", time.monotonic() + PATIENCE_SECONDS
-    )
+    context = request_dict["context"]
+    deadline = context.setdefault("raygest_deadline", time.monotonic() + PATIENCE_SECONDS)
     is_away = isinstance(caught_exception, exceptions.ConnectionError | exceptions.HTTPClientError)
     is_busy = response is not None and response[0].status_code in BUSY
-    return random.uniform(1, 3) if (is_away or is_busy) and time.monotonic() < deadline else None
+    if (is_away or is_busy) and time.monotonic() < deadline:
+        return random.uniform(1, 3)
+    return None
 
 
 @cache
 def arrow_filesystem(bucket: str) -> Any:
-    """pyarrow ignores most AWS settings, and does not follow a bucket to its region, so boto3 tells it."""
+    """The pyarrow file system for a bucket.
+
+    pyarrow ignores most AWS settings, and does not follow a bucket to its region, so boto3 tells
+    it.
+    """
     from pyarrow import fs
 
     try:
@@ -72,29 +81,31 @@ def arrow_filesystem(bucket: str) -> Any:
     except client().exceptions.ClientError as error:
         answer = error.response  # A refusal names the region too.
     meta = client().meta
-    region = (
-        answer["ResponseMetadata"]["HTTPHeaders"].get("x-amz-bucket-region") or meta.region_name
-    )
+    headers = answer["ResponseMetadata"]["HTTPHeaders"]
+    region = headers.get("x-amz-bucket-region") or meta.region_name
+    is_aws = meta.endpoint_url.endswith(".amazonaws.com")
     return fs.S3FileSystem(
-        endpoint_override=None
-        if meta.endpoint_url.endswith(".amazonaws.com")
-        else meta.endpoint_url,
+        endpoint_override=None if is_aws else meta.endpoint_url,
         region=region.replace("aws-global", "us-east-1"),
         retry_strategy=fs.AwsStandardS3RetryStrategy(max_attempts=ARROW_ATTEMPTS),
     )
 
 
 def get(uri: str, most: int | None) -> bytes:
-    """An object, or its first bytes. boto3 retries a request, but not an answer that breaks off."""
+    """An object's content, or its first `most` bytes.
+
+    boto3 retries a request, but not an answer that breaks off, so that is retried here.
+    """
     from botocore import exceptions
 
     def attempt() -> bytes:
         bucket, key = split(uri)
         answer = client().get_object(Bucket=bucket, Key=key)
-        with closing(
-            answer["Body"]
-        ) as body:  # Only a whole read is checked against the length and the checksum.
-            return body.read(most if most is not None and most < answer["ContentLength"] else None)
+        with closing(answer["Body"]) as body:
+            if most is not None and most < answer["ContentLength"]:
+                return body.read(most)
+            # Only a whole read is checked against the length and the checksum.
+            return body.read()
 
     for _ in range(DOWNLOAD_ATTEMPTS - 1):
         with suppress(exceptions.ResponseStreamingError, exceptions.IncompleteReadError):
@@ -103,17 +114,22 @@ def get(uri: str, most: int | None) -> bytes:
 
 
 def delete(bucket: str, keys: Sequence[str]) -> None:
-    """S3 answers 200 to a batch even if it refuses every key in it."""
+    """Deletes objects in batches, and raises the first refusal."""
     for start in range(0, len(keys), KEYS_PER_REQUEST):
         objects = [{"Key": key} for key in keys[start : start + KEYS_PER_REQUEST]]
-        for refusal in (
-            client().delete_objects(Bucket=bucket, Delete={"Objects": objects}).get("Errors", [])
-        ):
+        answer = client().delete_objects(Bucket=bucket, Delete={"Objects": objects})
+        # S3 answers 200 to a batch even if it refuses every key in it.
+        refusals = answer.get("Errors", [])
+        if refusals:
+            refusal = refusals[0]
             raise _answered(f"{S3}{bucket}/{refusal['Key']}", refusal["Code"])
 
 
 def require_reachable(location: str) -> None:
-    """At the start of a command, a wrong address is likelier than an outage, so it is not waited for."""
+    """Fails soon if a location is on S3 and cannot be listed.
+
+    At the start of a command, a wrong address is likelier than an outage, so it is not waited for.
+    """
     if is_s3(location):
         bucket, key = split(location)
         with explained(location):
@@ -122,24 +138,29 @@ def require_reachable(location: str) -> None:
 
 @contextmanager
 def explained(location: str) -> Iterator[None]:
+    """Turns boto3's errors into raygest's, with a line that names the location."""
     from boto3.exceptions import S3UploadFailedError
     from botocore import exceptions
 
     try:
         yield
-    except (exceptions.ClientError, S3UploadFailedError) as error:
-        code = error_code(error if isinstance(error, exceptions.ClientError) else error.__context__)
-        raise _answered(location, code) from None
+    except exceptions.ClientError as error:
+        raise _answered(location, error_code(error)) from None
+    except S3UploadFailedError as error:
+        raise _answered(location, error_code(error.__context__)) from None
     except (exceptions.ConnectionError, exceptions.HTTPClientError, exceptions.IncompleteReadError):
         raise RaygestError(
             f"{location}: the S3 server at {client().meta.endpoint_url} does not answer"
         ) from None
     except exceptions.BotoCoreError as error:
-        raise InputError(f"{location}: {' '.join(str(error).split())}") from None
+        cause = " ".join(str(error).split())
+        raise InputError(f"{location}: {cause}") from None
 
 
 def error_code(error: BaseException | None) -> str:
-    return str(getattr(error, "response", {}).get("Error", {}).get("Code"))
+    """The code in S3's answer, such as `NoSuchKey`, or the text `None` if the error has none."""
+    response = getattr(error, "response", {})
+    return str(response.get("Error", {}).get("Code"))
 
 
 def _answered(location: str, code: str) -> RaygestError:

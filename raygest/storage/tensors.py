@@ -1,4 +1,4 @@
-"""Safetensors files that carry a checksum, so that damage is noticed. VideoOutputs one runs no code."""
+"""Safetensors files that carry a checksum, so damage is noticed. Reading one runs no code."""
 
 import hashlib
 from collections.abc import Mapping
@@ -13,11 +13,11 @@ from raygest.errors import InputError, RaygestError
 
 
 class DamagedFile(InputError):
-    pass
+    """A tensor file cannot be parsed, or does not match its checksum."""
 
 
 def snapshot(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """Copies on the CPU, in the standard layout."""
+    """Copies of the tensors on the CPU, in the contiguous memory format."""
     layout = torch.contiguous_format
     return {
         name: tensor.detach().to("cpu", copy=True, memory_format=layout)
@@ -26,6 +26,7 @@ def snapshot(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
 
 
 def write_tensors(location: str, tensors: Mapping[str, Tensor]) -> None:
+    """Writes tensors to a safetensors file, with their checksum in its metadata."""
     tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
     with storage.writing(location) as path:
         try:
@@ -35,11 +36,14 @@ def write_tensors(location: str, tensors: Mapping[str, Tensor]) -> None:
 
 
 def read_tensors(location: str) -> dict[str, Tensor]:
+    """A file's tensors, on the CPU. Raises DamagedFile unless they match its checksum."""
     with storage.reading(location) as path:
         try:
             with safe_open(path, "pt") as file:
-                tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-                if (file.metadata() or {}).get("sha256") == checksum(tensors):
+                names = file.keys()
+                tensors = {name: file.get_tensor(name) for name in names}
+                metadata = file.metadata() or {}
+                if metadata.get("sha256") == checksum(tensors):
                     return tensors
         except SafetensorError:
             pass
@@ -47,10 +51,12 @@ def read_tensors(location: str) -> dict[str, Tensor]:
 
 
 def prefixed(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """The tensors with `prefix/` put before each name."""
     return {f"{prefix}/{name}": tensor for name, tensor in tensors.items()}
 
 
 def below(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """The tensors whose names start with `prefix/`, with that taken off."""
     start = f"{prefix}/"
     return {
         name.removeprefix(start): tensor
@@ -60,8 +66,10 @@ def below(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
 
 
 def checksum(tensors: Mapping[str, Tensor]) -> str:
+    """The SHA-256 of the tensors' names, types, shapes and bytes."""
     digest = hashlib.sha256()
     for name, tensor in sorted(tensors.items()):
         digest.update(f"{name} {tensor.dtype} {list(tensor.shape)}".encode())
-        digest.update(tensor.reshape(-1).view(torch.uint8).numpy().data)
+        as_bytes = tensor.reshape(-1).view(torch.uint8)
+        digest.update(as_bytes.numpy().data)
     return digest.hexdigest()
