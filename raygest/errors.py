@@ -1,4 +1,7 @@
-"""Errors whose message is meant for the user. Anything else that is raised is a bug or an outage."""
+"""Errors whose message is meant for the user.
+
+Anything else that is raised is a bug or an outage.
+"""
 
 import importlib.util
 import re
@@ -17,21 +20,30 @@ class InputError(RaygestError):
 
 
 class RecipeError(RaygestError):
-    """Training failed because of its settings, and would again. In a search, the candidate loses."""
+    """Training failed because of its settings, and would again.
+
+    In a search, the candidate loses.
+    """
 
 
 def one_line(error: BaseException) -> str:
+    """An error's type and the first line of its message."""
     error = getattr(error, "cause", None) or error  # Ray wraps what its tasks raise.
-    return ": ".join([type(error).__name__, *str(error).strip().splitlines()[:1]])
+    kind = type(error).__name__
+    lines = str(error).strip().splitlines()
+    return f"{kind}: {lines[0]}" if lines else kind
 
 
 def require_extra(extra: str, module: str, purpose: str) -> None:
+    """Raises an InputError that says which extra to install, if `module` is missing."""
     if importlib.util.find_spec(module) is None:
         raise InputError(
-            f"{purpose} needs the extra `{extra}`: in a clone of raygest, run pip install '.[{extra}]'"
+            f"{purpose} needs the extra `{extra}`: "
+            f"in a clone of raygest, run pip install '.[{extra}]'"
         )
 
 
 def without_passwords(text: str) -> str:
     """Text with the credentials and the queries of its URLs taken out."""
-    return re.sub(r"(://[^\s?]*)\?\S*", r"\1", re.sub(r"://[^/\s]*@", "://", text))
+    without_credentials = re.sub(r"://[^/\s]*@", "://", text)
+    return re.sub(r"(://[^\s?]*)\?\S*", r"\1", without_credentials)

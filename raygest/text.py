@@ -1,11 +1,15 @@
-"""Users' text stays text, whichever program opens the file."""
+"""Formatting for output: colours, times and escaping.
+
+Users' text is escaped so that it stays text, whichever program opens the file.
+"""
 
 import csv
 import io
 import re
 from collections.abc import Iterable, Sequence
 
-# Okabe and Ito's colours, then Paul Tol's: both sets are made for readers with any kind of colour blindness.
+# Okabe and Ito's colours, then Paul Tol's: both sets are made for readers with any kind of
+# colour blindness.
 COLOURS = (
     "#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00",
     "#F0E442", "#332288", "#882255", "#BBBBBB", "#222222", "#999933",
@@ -15,38 +19,52 @@ LATEX = {
     "~": r"\textasciitilde{}",
     "^": r"\textasciicircum{}",
     "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "[": "{[}",
+    "]": "{]}",
+    "*": "{*}",
 }
-LATEX |= {">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}"}
 LATEX |= {character: "\\" + character for character in "&%$#_{}"}
 
 
 def colour(number: int) -> str:
+    """The colour at a place in the palette, which repeats when it runs out."""
     return COLOURS[number % len(COLOURS)]
 
 
 def as_csv(rows: Iterable[Sequence[object]]) -> str:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    """Rows as CSV. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     file = io.StringIO()
-    safe = (
-        [re.sub(r"^(?=[=+\-@\t\r])", "'", cell) if isinstance(cell, str) else cell for cell in row]
-        for row in rows
-    )
-    csv.writer(file, lineterminator="\n").writerows(safe)
+    writer = csv.writer(file, lineterminator="\n")
+    for row in rows:
+        writer.writerow([_escape_formula(cell) for cell in row])
     return file.getvalue()
 
 
+def _escape_formula(cell: object) -> object:
+    if not isinstance(cell, str):
+        return cell
+    return re.sub(r"^(?=[=+\-@\t\r])", "'", cell)
+
+
 def latex(text: str) -> str:
+    """Text with LaTeX's special characters escaped."""
     return text.translate(str.maketrans(LATEX))
 
 
 def markdown(text: str) -> str:
+    """Text with Markdown's special characters escaped."""
     return re.sub(r"([\\`*_\[\]<>|&$~#!])", r"\\\1", text)
 
 
 def clock(seconds: float) -> str:
+    """A time as hh:mm:ss.mmm."""
     minutes, milliseconds = divmod(round(1000 * seconds), 60_000)
-    return f"{minutes // 60:02}:{minutes % 60:02}:{milliseconds / 1000:06.3f}"
+    hours, minutes = divmod(minutes, 60)
+    return f"{hours:02}:{minutes:02}:{milliseconds / 1000:06.3f}"
 
 
 def look_ahead(seconds: float | None) -> str:
+    """A mode's look-ahead as tables show it. None means that it needs the whole video."""
     return "video" if seconds is None else f"{seconds:g} s"

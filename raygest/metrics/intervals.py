@@ -1,4 +1,4 @@
-"""Confidence intervals that resample users, since one user's videos are not independent of each other."""
+"""Confidence intervals that resample users, since one user's videos are not independent."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -17,11 +17,15 @@ class Interval(NamedTuple):
 
 
 def estimate(values: Sequence[float], users: Sequence[str]) -> Interval:
-    """The mean of the values, with a percentile bootstrap that keeps each user's values together."""
-    codes = np.unique(users, return_inverse=True)[1]
-    sums, counts = np.bincount(codes, values), np.bincount(codes)
-    if len(counts) < 2:
-        return Interval(float(np.mean(values)))
-    drawn = np.random.default_rng(0).integers(len(counts), size=(RESAMPLES, len(counts)))
-    low, high = np.percentile(sums[drawn].sum(1) / counts[drawn].sum(1), [2.5, 97.5])
-    return Interval(float(np.mean(values)), float(low), float(high))
+    """The mean of the values, with a percentile bootstrap that keeps a user's values together."""
+    mean = float(np.mean(values))
+    _, user_indices = np.unique(users, return_inverse=True)
+    sums = np.bincount(user_indices, weights=values)
+    counts = np.bincount(user_indices)
+    user_count = len(counts)
+    if user_count < 2:
+        return Interval(mean)
+    drawn = np.random.default_rng(0).integers(user_count, size=(RESAMPLES, user_count))
+    resampled_means = sums[drawn].sum(axis=1) / counts[drawn].sum(axis=1)
+    low, high = np.percentile(resampled_means, [2.5, 97.5])
+    return Interval(mean, float(low), float(high))

@@ -1,5 +1,6 @@
 """Scores of a table of predictions, which has a row for each scored frame and mode."""
 
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -22,38 +23,42 @@ SCHEMA = pa.schema(
 )
 SEQUENCE = ("video", "user", "repeat", "mode")
 
-VideoScores = dict[
-    str, Any
-]  # The keys in SEQUENCE, with the `scores` and the F1 of the `gestures` of that sequence.
+# The keys in SEQUENCE, with the `scores` and the F1 of the `gestures` of that sequence.
+VideoScores = dict[str, Any]
 
 
 def split(table: pa.Table, columns: Sequence[str]) -> Iterator[tuple[dict[str, Any], pa.Table]]:
     """Runs of neighbouring rows that agree in the columns, each with those values."""
-    if len(table):
-        codes = [
-            table[column].combine_chunks().dictionary_encode().indices.to_numpy()
-            for column in columns
-        ]
-        ends = np.unique(np.concatenate([runs(code)[1] for code in codes])).tolist()
-        for start, end in zip([0, *ends], ends, strict=False):
-            yield (
-                {column: table[column][start].as_py() for column in columns},
-                table.slice(start, end - start),
-            )
+    if len(table) == 0:
+        return
+    ends_by_column = []
+    for column in columns:
+        codes = table[column].combine_chunks().dictionary_encode().indices.to_numpy()
+        _, run_ends = runs(codes)
+        ends_by_column.append(run_ends)
+    ends = np.unique(np.concatenate(ends_by_column)).tolist()
+    for start, end in itertools.pairwise([0, *ends]):
+        values = {column: table[column][start].as_py() for column in columns}
+        yield values, table.slice(start, end - start)
 
 
 def score_sequences(predictions: pa.Table) -> list[VideoScores]:
+    """The scores of each video, repeat and mode in a table of predictions."""
     entries = []
     for keys, rows in split(predictions, SEQUENCE):
-        truth, predicted = (rows[column].to_numpy() for column in ("truth", "predicted"))
-        entries.append(
-            keys | {"scores": score(truth, predicted), "gestures": gesture_f1(truth, predicted)}
-        )
+        truth = rows["truth"].to_numpy()
+        predicted = rows["predicted"].to_numpy()
+        scores = score(truth, predicted)
+        gestures = gesture_f1(truth, predicted)
+        entries.append(keys | {"scores": scores, "gestures": gestures})
     return entries
 
 
 def means_by(key: str, entries: Iterable[VideoScores], of: str = "scores") -> dict[Any, Scores]:
-    """The plain mean over videos and repeats, as in the paper: frames are never pooled."""
+    """The mean `scores` or `gestures` of the entries, for each value of `key`.
+
+    It is the plain mean over videos and repeats, as in the paper: frames are never pooled.
+    """
     groups: dict[Any, list[Scores]] = {}
     for entry in entries:
         groups.setdefault(entry[key], []).append(entry[of])

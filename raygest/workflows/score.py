@@ -20,29 +20,43 @@ TICKS_PER_SECOND = 100  # Where both files are in seconds and no frame rate is g
 def score_files(
     truth: str, predicted: str, fps: float | None = None, tier: str = ""
 ) -> dict[str, Any]:
-    """Two files, or two folders whose files are matched by stem."""
-    truth, predicted = storage.absolute(truth), storage.absolute(predicted)
-    real, guessed = _files(truth), _files(predicted)
-    if list(real.values()) == [truth] and list(guessed.values()) == [predicted]:
-        guessed = dict.fromkeys(real, predicted)
-    if lacking := [real[stem] for stem in real if stem not in guessed]:
-        raise InputError(
-            f"{predicted}: no prediction for {len(lacking)} of {len(real)} files, such as {lacking[0]}"
-        )
-    if extra := [guessed[stem] for stem in guessed if stem not in real]:
-        raise InputError(
-            f"{truth}: no truth for {len(extra)} of {len(guessed)} predictions, such as {extra[0]}"
-        )
-    videos = {
-        stem: _score_pair(
-            read_annotation(real[stem], tier), read_annotation(guessed[stem], tier), fps
-        )
-        for stem in real
-    }
+    """Scores two label files, or two folders whose files are matched by stem.
+
+    Gives each video's scores under `videos`, and their mean under `summary`.
+    """
+    truth = storage.absolute(truth)
+    predicted = storage.absolute(predicted)
+    videos = {}
+    for stem, (true_file, predicted_file) in _pairs(truth, predicted).items():
+        true_labels = read_annotation(true_file, tier)
+        predicted_labels = read_annotation(predicted_file, tier)
+        videos[stem] = _score_pair(true_labels, predicted_labels, fps)
     return {"summary": mean_scores(videos.values()), "videos": videos}
 
 
+def _pairs(truth: str, predicted: str) -> dict[str, tuple[str, str]]:
+    """Each video's true and predicted label file, by stem. Every file must have its partner."""
+    real = _files(truth)
+    guessed = _files(predicted)
+    are_single_files = list(real.values()) == [truth] and list(guessed.values()) == [predicted]
+    if are_single_files:  # Their stems need not match.
+        guessed = dict.fromkeys(real, predicted)
+    lacking = [real[stem] for stem in real if stem not in guessed]
+    if lacking:
+        raise InputError(
+            f"{predicted}: no prediction for {len(lacking)} of {len(real)} files, "
+            f"such as {lacking[0]}"
+        )
+    extra = [guessed[stem] for stem in guessed if stem not in real]
+    if extra:
+        raise InputError(
+            f"{truth}: no truth for {len(extra)} of {len(guessed)} predictions, such as {extra[0]}"
+        )
+    return {stem: (real[stem], guessed[stem]) for stem in real}
+
+
 def _files(location: str) -> dict[str, str]:
+    """The label files that a bundle, a single file or a folder stands for, by stem."""
     if location.endswith(".bundle"):  # Its paths are somebody else's, so only the file names count.
         return {
             path.stem: storage.join(location, "../../groundTruth", path.name)
@@ -52,51 +66,70 @@ def _files(location: str) -> dict[str, str]:
         return {PurePath(location).stem: location}
     files: dict[str, str] = {}
     for path in visible_files(location):
-        here = storage.join(location, str(path))
-        if (
-            path.suffix.lower() in SUFFIXES
-            and path.name != "mapping.txt"
-            and files.setdefault(path.stem, here) != here
-        ):
-            raise InputError(f"{files[path.stem]} and {here}: two label files for one video")
+        if path.suffix.lower() not in SUFFIXES or path.name == "mapping.txt":
+            continue
+        file = storage.join(location, str(path))
+        first = files.setdefault(path.stem, file)
+        if first != file:
+            raise InputError(f"{first} and {file}: two label files for one video")
     if not files:
         raise InputError(f"{location}: no such file, and no folder of label files")
     return files
 
 
 def _score_pair(truth: Annotation, predicted: Annotation, fps: float | None) -> Scores:
-    """Only frames with a true label are scored. One of those with no predicted label counts as wrong."""
-    for clash in case_clashes("label", label_places([truth, predicted])):
-        raise InputError(clash)
-    if (
-        len({all(map(str.isdecimal, labels.gestures)) for labels in (truth, predicted)}) > 1
-        and not truth.gestures & predicted.gestures
-    ):
-        raise InputError(
-            f"{predicted.location} and {truth.location}: one has names and one numbers; add a mapping.txt"
-        )
+    """Scores one video on the frames that have a true label.
+
+    One of those with no predicted label counts as wrong.
+    """
+    _require_comparable_labels(truth, predicted)
     fps = fps or truth.fps or predicted.fps
     if truth.unit != predicted.unit and fps is None:
         raise InputError(
-            f"{truth.location} is in {truth.unit} and {predicted.location} in {predicted.unit}; give --fps"
+            f"{truth.location} is in {truth.unit} and {predicted.location} in {predicted.unit}; "
+            "give --fps"
         )
     rate = fps or TICKS_PER_SECOND
-    length = round(truth.end * (rate if truth.unit == "seconds" else 1))
-    if length > MAX_FRAMES:
-        raise InputError(f"{truth.location}: past the limit of {MAX_FRAMES:,} frames")
-    needed, given = (
-        length - truth.step + 1,
-        predicted.lengths[0] if predicted.lengths else predicted.end,
-    )
-    too_short = predicted.lengths and predicted.lengths[-1] < needed
-    if too_short or (truth.lengths and predicted.unit == "frames" and given > truth.lengths[-1]):
-        raise InputError(
-            f"{predicted.location}: has {given} frames, but {truth.location} has {needed}"
-        )
-    length = min(length, predicted.lengths[-1]) if predicted.lengths else length
-    frames = np.arange(length)
-    real, guess = (labels.labels_at(frames, frames / rate) for labels in (truth, predicted))
+    frames = np.arange(_frames_to_score(truth, predicted, rate))
+    seconds = frames / rate
+    real = truth.labels_at(frames, seconds)
+    guess = predicted.labels_at(frames, seconds)
     scored = real != UNLABELLED
     if not scored.any():
         raise InputError(f"{truth.location}: no frame falls within a segment")
     return score(real[scored], guess[scored])
+
+
+def _require_comparable_labels(truth: Annotation, predicted: Annotation) -> None:
+    """Refuses labels that differ only in case, and names in one file with numbers in the other."""
+    clash = next(case_clashes("label", label_places([truth, predicted])), None)
+    if clash:
+        raise InputError(clash)
+    only_one_is_numeric = _is_numeric(truth) != _is_numeric(predicted)
+    if only_one_is_numeric and truth.gestures.isdisjoint(predicted.gestures):
+        raise InputError(
+            f"{predicted.location} and {truth.location}: one has names and one numbers; "
+            "add a mapping.txt"
+        )
+
+
+def _is_numeric(annotation: Annotation) -> bool:
+    return all(gesture.isdecimal() for gesture in annotation.gestures)
+
+
+def _frames_to_score(truth: Annotation, predicted: Annotation, rate: float) -> int:
+    """How many frames are compared. Refuses a prediction for a video of another length."""
+    length = round(truth.end * rate if truth.unit == "seconds" else truth.end)
+    if length > MAX_FRAMES:
+        raise InputError(f"{truth.location}: past the limit of {MAX_FRAMES:,} frames")
+    needed = length - truth.step + 1
+    given = predicted.lengths[0] if predicted.lengths else predicted.end
+    too_short = predicted.lengths and predicted.lengths[-1] < needed
+    too_long = truth.lengths and predicted.unit == "frames" and given > truth.lengths[-1]
+    if too_short or too_long:
+        raise InputError(
+            f"{predicted.location}: has {given} frames, but {truth.location} has {needed}"
+        )
+    if predicted.lengths:
+        return min(length, predicted.lengths[-1])
+    return length
