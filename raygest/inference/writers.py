@@ -11,33 +11,44 @@ if TYPE_CHECKING:
 
 
 def as_table(segments: Sequence["Segment"]) -> str:
-    rows = [
-        (clock(s.start_seconds), clock(s.end_seconds), f"{s.confidence:.2f}", s.label)
-        for s in segments
-    ]
-    return "".join(
-        "{:14}{:14}{:12}{}\n".format(*row)
-        for row in [("Start", "End", "Confidence", "Gesture"), *rows]
-    )
+    """Segments in aligned columns, for people to read."""
+    rows = [("Start", "End", "Confidence", "Gesture")]
+    for segment in segments:
+        start = clock(segment.start_seconds)
+        end = clock(segment.end_seconds)
+        rows.append((start, end, f"{segment.confidence:.2f}", segment.label))
+    return "".join("{:14}{:14}{:12}{}\n".format(*row) for row in rows)
 
 
 def as_spreadsheet(segments: Sequence["Segment"]) -> str:
-    rows = [(s.start_seconds, s.end_seconds, s.label, s.confidence) for s in segments]
-    return as_csv([("start_seconds", "end_seconds", "label", "confidence"), *rows])
+    """Segments as CSV, with times in seconds."""
+    header = ("start_seconds", "end_seconds", "label", "confidence")
+    rows = [
+        (segment.start_seconds, segment.end_seconds, segment.label, segment.confidence)
+        for segment in segments
+    ]
+    return as_csv([header, *rows])
 
 
 def as_transcription(segments: Sequence["Segment"]) -> str:
-    return "".join(f"{s.start_frame + 1} {s.end_frame} {s.label}\n" for s in segments)
+    """Segments as a JIGSAWS transcription, whose frames count from 1 and include the end."""
+    return "".join(
+        f"{segment.start_frame + 1} {segment.end_frame} {segment.label}\n" for segment in segments
+    )
 
 
 def as_webvtt(segments: Sequence["Segment"]) -> str:
-    cues = [
-        f"{clock(s.start_seconds)} --> {clock(s.end_seconds)}\n{html.escape(s.label, quote=False)}\n"
-        for s in segments
-    ]
+    """Segments as WebVTT subtitles."""
+    cues = []
+    for segment in segments:
+        start = clock(segment.start_seconds)
+        end = clock(segment.end_seconds)
+        label = html.escape(segment.label, quote=False)
+        cues.append(f"{start} --> {end}\n{label}\n")
     return "\n".join(["WEBVTT\n", *cues])
 
 
+# The file suffix and the writer of each format.
 FORMATS: dict[str, tuple[str, Callable[[Sequence["Segment"]], str]]] = {
     "table": (".table.txt", as_table),
     "csv": (".csv", as_spreadsheet),

@@ -1,6 +1,7 @@
 """A report's figures, as SVG."""
 
 import io
+import math
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -18,75 +19,82 @@ STYLE: Any = {
     "text.parse_math": False,
     "font.size": 9,
 }
-MOST_NUMBERED = 20  # Gestures, beyond which a matrix has no room for numbers,
-MOST_NAMED = 60  # and rows, beyond which it has none for names.
+MOST_NUMBERED = 20  # With more gestures, a matrix has no room for numbers.
+MOST_NAMED = 60  # With more rows, it has no room for names.
 
 
 def draw_all(run: Findings) -> dict[str, str]:
-    with (
-        matplotlib.rc_context(STYLE),
-        warnings.catch_warnings(action="ignore"),
-    ):  # Glyphs are the viewer's business.
+    """Draws a run's figures, and returns the SVG of each by name."""
+    # Warnings of missing glyphs do not apply: the viewer draws the text, in its own fonts.
+    with matplotlib.rc_context(STYLE), warnings.catch_warnings(action="ignore"):
         confusion = run.confusion()
-        shares = 100 * confusion / confusion.sum(1, keepdims=True).clip(min=1)
+        annotated_frames = confusion.sum(1, keepdims=True).clip(min=1)
+        percentages = 100 * confusion / annotated_frames
         figures = {
             "confusion": _matrix(
-                shares, run.gestures, "Annotated gesture", "Predicted as (% of its frames)"
+                percentages,
+                run.gestures,
+                ylabel="Annotated gesture",
+                xlabel="Predicted as (% of its frames)",
             ),
             "transitions_annotated": _matrix(
-                run.transitions("truth"), run.gestures, "From", "To, as annotated"
+                run.transitions("truth"), run.gestures, ylabel="From", xlabel="To, as annotated"
             ),
             "transitions_predicted": _matrix(
-                run.transitions("predicted"), run.gestures, "From", "To, as predicted"
+                run.transitions("predicted"), run.gestures, ylabel="From", xlabel="To, as predicted"
             ),
-            "time": _time(run),
+            "time": _time_per_gesture(run),
         }
         if any(fold.get("curves") for fold in run.results["folds"]):
-            figures["learning"] = _learning(run)
+            figures["learning"] = _learning_curves(run)
         return {name: _svg(figure) for name, figure in figures.items()}
 
 
-def _matrix(values: np.ndarray, names: Sequence[str], down: str, across: str) -> Figure:
-    side = min(9.0, 2.4 + 0.25 * len(names))
-    figure = Figure((side, side))
-    axes = figure.subplots(subplot_kw={"xlabel": across, "ylabel": down})
+def _matrix(values: np.ndarray, names: Sequence[str], *, ylabel: str, xlabel: str) -> Figure:
+    """A heat map with a row and a column for each name."""
+    side_inches = min(9.0, 2.4 + 0.25 * len(names))
+    figure = Figure(figsize=(side_inches, side_inches))
+    axes = figure.subplots(subplot_kw={"xlabel": xlabel, "ylabel": ylabel})
     axes.imshow(values, cmap="Blues", vmin=0, interpolation="none")
     if len(names) <= MOST_NAMED:
-        slanted: Any = (
-            {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
-            if max(map(len, names)) > 3
-            else {}
-        )
-        axes.set_xticks(range(len(names)), _shortened(names), **slanted)
+        slant: dict[str, Any] = {}
+        if max(len(name) for name in names) > 3:
+            slant = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+        axes.set_xticks(range(len(names)), _shortened(names), **slant)
         axes.set_yticks(range(len(names)), _shortened(names))
-    for row, column in np.argwhere(values >= 0.5) if len(names) <= MOST_NUMBERED else ():
-        ink = "white" if values[row, column] > 0.55 * values.max() else "black"
-        axes.text(column, row, f"{values[row, column]:.0f}", color=ink, ha="center", va="center")
+    if len(names) <= MOST_NUMBERED:
+        for row, column in np.argwhere(values >= 0.5):
+            value = values[row, column]
+            ink = "white" if value > 0.55 * values.max() else "black"
+            axes.text(column, row, f"{value:.0f}", color=ink, ha="center", va="center")
     return figure
 
 
-def _time(run: Findings) -> Figure:
-    users, seconds = run.users[:MOST_NAMED], run.seconds_per_video("truth")[:MOST_NAMED]
-    figure = Figure((7, 1 + 0.28 * len(users)))
+def _time_per_gesture(run: Findings) -> Figure:
+    """A stacked bar for each user: the annotated seconds of each gesture in an average video."""
+    users = run.users[:MOST_NAMED]
+    gestures = run.gestures[:MOST_NAMED]
+    seconds = run.seconds_per_video("truth")[:MOST_NAMED]
+    figure = Figure(figsize=(7, 1 + 0.28 * len(users)))
     axes = figure.subplots(
         subplot_kw={"xlabel": "Annotated seconds in an average video", "ylabel": "User"}
     )
-    bars = [
-        axes.barh(
+    bars = []
+    for number in range(len(gestures)):
+        bar = axes.barh(
             range(len(users)),
             seconds[:, number],
             left=seconds[:, :number].sum(1),
             color=colour(number),
             ec="white",
         )
-        for number in range(min(len(run.gestures), MOST_NAMED))
-    ]
+        bars.append(bar)
     axes.set_yticks(range(len(users)), _shortened(users))
     axes.invert_yaxis()
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(
         bars,
-        _shortened(run.gestures[: len(bars)]),
+        _shortened(gestures),
         loc="upper left",
         bbox_to_anchor=(1, 1),
         frameon=False,
@@ -95,28 +103,32 @@ def _time(run: Findings) -> Figure:
     return figure
 
 
-def _learning(run: Findings) -> Figure:
+def _learning_curves(run: Findings) -> Figure:
+    """A plot for each training curve, three to a row, with a line for each fold."""
     folds = run.results["folds"]
     names = list(dict.fromkeys(name for fold in folds for name in fold["curves"]))
-    held_out = list(dict.fromkeys(fold["user"] for fold in folds))
-    rows, columns = -(-len(names) // 3), min(3, len(names))
-    figure, lines = Figure((2 + 3 * columns, 3 * rows)), {}
-    for place, name in enumerate(names, 1):
-        axes = figure.add_subplot(
-            rows, columns, place, xlabel="Step" if name in ("loss", "loss_2d") else "Epoch"
-        )
+    held_out_users = list(dict.fromkeys(fold["user"] for fold in folds))
+    rows = math.ceil(len(names) / 3)
+    columns = min(3, len(names))
+    figure = Figure(figsize=(2 + 3 * columns, 3 * rows))
+    line_of_user = {}
+    for place, name in enumerate(names, start=1):
+        xlabel = "Step" if name in ("loss", "loss_2d") else "Epoch"
+        axes = figure.add_subplot(rows, columns, place, xlabel=xlabel)
         axes.set_ylabel(f"Training {name.replace('_', ' of ', 1)}")
         axes.spines[["top", "right"]].set_visible(False)
-        for fold in (fold for fold in folds if name in fold["curves"]):
-            ink = colour(held_out.index(fold["user"]))
-            (lines[fold["user"]],) = axes.plot(
-                *np.transpose(fold["curves"][name]), color=ink, linewidth=1
-            )
+        for fold in folds:
+            if name not in fold["curves"]:
+                continue
+            ink = colour(held_out_users.index(fold["user"]))
+            steps_and_values = np.transpose(fold["curves"][name])
+            (line,) = axes.plot(*steps_and_values, color=ink, linewidth=1)
+            line_of_user[fold["user"]] = line
     figure.tight_layout()
-    if len(lines) <= MOST_NUMBERED:
+    if len(line_of_user) <= MOST_NUMBERED:
         figure.legend(
-            lines.values(),
-            _shortened(list(lines)),
+            line_of_user.values(),
+            _shortened(list(line_of_user)),
             title="Fold",
             loc="upper left",
             bbox_to_anchor=(1, 1),
@@ -131,10 +143,6 @@ def _shortened(names: Sequence[str]) -> list[str]:
 
 def _svg(figure: Figure) -> str:
     file = io.StringIO()
-    figure.savefig(
-        file,
-        format="svg",
-        bbox_inches="tight",
-        metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"]),
-    )
+    no_metadata = dict.fromkeys(["Date", "Creator", "Format", "Type"])
+    figure.savefig(file, format="svg", bbox_inches="tight", metadata=no_metadata)
     return file.getvalue()

@@ -14,7 +14,8 @@ from raygest.data.dataset import natural_order
 from raygest.metrics.scores import headline_mode, runs
 from raygest.metrics.tables import VideoScores, split
 
-GAP_STEPS = 2.5  # Scored frames that lie further apart than this many usual steps have unlabelled ones between.
+# Scored frames that lie further apart than this many usual steps have unlabelled ones between.
+GAP_STEPS = 2.5
 
 
 class Track(NamedTuple):
@@ -27,102 +28,134 @@ class Track(NamedTuple):
     predicted: np.ndarray
 
     def spans(self, labels: np.ndarray) -> Iterator[tuple[int, float, float]]:
-        """The label, start and end of each segment."""
-        ends = self.seconds + self.durations
-        gaps = np.cumsum(np.r_[False, self.seconds[1:] > ends[:-1] + 1e-6])
-        for first, after in zip(*runs(labels + (labels.max() + 1) * gaps), strict=True):
-            yield labels[first], self.seconds[first], ends[after - 1]
+        """The label, start and end of each segment. An unlabelled gap ends a segment."""
+        end_seconds = self.seconds + self.durations
+        follows_gap = np.r_[False, self.seconds[1:] > end_seconds[:-1] + 1e-6]
+        gaps_so_far = np.cumsum(follows_gap)
+        # The offset makes a gesture before a gap differ from the same gesture after it.
+        offset_labels = labels + (labels.max() + 1) * gaps_so_far
+        starts, ends = runs(offset_labels)
+        for start, end in zip(starts, ends, strict=True):
+            yield labels[start], self.seconds[start], end_seconds[end - 1]
 
 
 @dataclass
 class Findings:
+    """A run's results and predictions, with the statistics that a report draws from them."""
+
     name: str
     results: dict[str, Any]
     predictions: pa.Table
 
     @property
     def modes(self) -> list[str]:
+        """The decoding modes that were scored. There are none if no video has a score."""
         return list(self.results["summary"])
 
     @property
     def mode(self) -> str:
+        """The mode that stands for the run where there is room for only one."""
         return headline_mode(self.modes)
 
     @property
     def hashes(self) -> dict[str, dict[str, str]]:
-        """Of each video and its annotation."""
+        """The hashes of each video and of its annotation, by the video's name."""
         return self.results.get("hashes") or self.results["settings"]["data"]
 
     @property
     def is_suturing(self) -> bool:
+        """Whether there are scored videos, and all are named as JIGSAWS Suturing trials."""
         names = [entry["video"] for entry in self.results["videos"]]
-        return bool(names) and all(re.match(r"Suturing_[B-I]00[1-5]", name) for name in names)
+        if not names:
+            return False
+        return all(re.match(r"Suturing_[B-I]00[1-5]", name) for name in names)
 
     @cached_property
     def users(self) -> list[str]:
+        """The users of the scored videos, in natural order."""
         return natural_order({entry["user"] for entry in self.results["videos"]})
 
     @cached_property
     def gestures(self) -> list[str]:
-        return natural_order(
-            {
-                name
-                for side in ("truth", "predicted")
-                for name in self.predictions[side].unique().to_pylist()
-            }
-        )
+        """The gestures that were annotated or predicted, in natural order."""
+        annotated = self.predictions["truth"].unique().to_pylist()
+        predicted = self.predictions["predicted"].unique().to_pylist()
+        return natural_order({*annotated, *predicted})
 
     def entries(self, mode: str) -> list[VideoScores]:
+        """The scores of each video and repeat in one mode."""
         return [entry for entry in self.results["videos"] if entry["mode"] == mode]
 
     @cached_property
     def tracks(self) -> dict[str, dict[str, Track]]:
-        """By video and mode, of the first repeat."""
+        """The tracks of the first repeat, by video and then by mode."""
         tracks: dict[str, dict[str, Track]] = {}
-        for keys, rows in split(
-            self.predictions.filter(pc.field("repeat") == 0), ["video", "mode", "user"]
-        ):
+        first_repeat = self.predictions.filter(pc.field("repeat") == 0)
+        for keys, rows in split(first_repeat, ["video", "mode", "user"]):
             seconds = rows["seconds"].to_numpy()
-            steps = np.diff(seconds)
-            usual = (
-                np.median(steps) if len(steps) else 1 / self.results["settings"]["recipe"]["fps"]
-            )
-            durations = np.r_[np.where(steps > GAP_STEPS * usual, usual, steps), usual]
-            tracks.setdefault(keys["video"], {})[keys["mode"]] = Track(
-                keys["user"], seconds, durations, *self._codes(rows)
+            truth, predicted = self._gesture_indices(rows)
+            by_mode = tracks.setdefault(keys["video"], {})
+            by_mode[keys["mode"]] = Track(
+                user=keys["user"],
+                seconds=seconds,
+                durations=self._durations(seconds),
+                truth=truth,
+                predicted=predicted,
             )
         return tracks
 
     def confusion(self) -> np.ndarray:
-        """Frames by true and predicted gesture, over all repeats."""
-        counts = np.zeros((len(self.gestures),) * 2)
-        np.add.at(counts, self._codes(self.predictions.filter(pc.field("mode") == self.mode)), 1)
+        """The confusion matrix: frames by true and predicted gesture, over all repeats."""
+        rows = self.predictions.filter(pc.field("mode") == self.mode)
+        truth, predicted = self._gesture_indices(rows)
+        counts = np.zeros((len(self.gestures), len(self.gestures)))
+        np.add.at(counts, (truth, predicted), 1)
         return counts
 
     def seconds_per_video(self, side: str) -> np.ndarray:
-        """By user and gesture. `side` is `truth` or `predicted`."""
-        seconds, videos = (
-            np.zeros((len(self.users), len(self.gestures))),
-            np.zeros((len(self.users), 1)),
-        )
-        rows = {user: row for row, user in enumerate(self.users)}
-        for track in (modes[self.mode] for modes in self.tracks.values()):
-            seconds[rows[track.user]] += np.bincount(
-                getattr(track, side), track.durations, len(self.gestures)
+        """The seconds that each user (row) spends on each gesture (column) in an average video.
+
+        `side` is `truth` or `predicted`.
+        """
+        seconds = np.zeros((len(self.users), len(self.gestures)))
+        videos = np.zeros((len(self.users), 1))
+        row_of_user = {user: row for row, user in enumerate(self.users)}
+        for by_mode in self.tracks.values():
+            track = by_mode[self.mode]
+            labels = getattr(track, side)
+            row = row_of_user[track.user]
+            seconds[row] += np.bincount(
+                labels, weights=track.durations, minlength=len(self.gestures)
             )
-            videos[rows[track.user]] += 1
+            videos[row] += 1
         return seconds / videos
 
     def transitions(self, side: str) -> np.ndarray:
-        """How often the gesture of a column follows that of a row."""
-        counts = np.zeros((len(self.gestures),) * 2)
-        for labels in (getattr(modes[self.mode], side) for modes in self.tracks.values()):
-            order = labels[runs(labels)[0]]
-            np.add.at(counts, (order[:-1], order[1:]), 1)
+        """How often the gesture of a column follows that of a row.
+
+        `side` is `truth` or `predicted`.
+        """
+        counts = np.zeros((len(self.gestures), len(self.gestures)))
+        for by_mode in self.tracks.values():
+            labels = getattr(by_mode[self.mode], side)
+            starts, _ = runs(labels)
+            segment_labels = labels[starts]
+            np.add.at(counts, (segment_labels[:-1], segment_labels[1:]), 1)
         return counts
 
-    def _codes(self, rows: pa.Table) -> tuple[np.ndarray, np.ndarray]:
+    def _durations(self, seconds: np.ndarray) -> np.ndarray:
+        """How long each frame lasts: until the next, or one usual step at a gap or the end."""
+        steps = np.diff(seconds)
+        if len(steps) > 0:
+            usual_step = np.median(steps)
+        else:
+            usual_step = 1 / self.results["settings"]["recipe"]["fps"]
+        is_gap = steps > GAP_STEPS * usual_step
+        return np.r_[np.where(is_gap, usual_step, steps), usual_step]
+
+    def _gesture_indices(self, rows: pa.Table) -> tuple[np.ndarray, np.ndarray]:
+        """The true and the predicted labels of the rows, as indices into the gestures."""
         names = pa.array(self.gestures)
-        return pc.index_in(rows["truth"], names).to_numpy(), pc.index_in(
-            rows["predicted"], names
-        ).to_numpy()
+        truth = pc.index_in(rows["truth"], names).to_numpy()
+        predicted = pc.index_in(rows["predicted"], names).to_numpy()
+        return truth, predicted

@@ -9,15 +9,19 @@ from raygest.metrics.tables import means_by
 from raygest.report.findings import Findings, Track
 
 UNITS = 2000  # Across a ribbon. Finer than a screen, and a bound on the page's size.
-WORST_IN_EVERY_MODE = 40
+WORST_IN_EVERY_MODE = 40  # So many videos get a ribbon for each mode, and the rest for one.
 
 
 class Ribbon(NamedTuple):
+    """A video's timeline, coloured by the annotated gestures or by those that a mode predicted."""
+
     title: str
     paths: dict[int, str]  # An SVG path for each gesture, along y = 0.
 
 
 class VideoRibbons(NamedTuple):
+    """The ribbons of one video, the annotated one first, and the facts for their caption."""
+
     name: str
     user: str
     accuracy: float
@@ -26,25 +30,33 @@ class VideoRibbons(NamedTuple):
 
 
 def ribbons_of(run: Findings) -> Iterator[VideoRibbons]:
-    scores = means_by("video", (entry for entry in run.entries(run.mode) if entry["repeat"] == 0))
-    for rank, name in enumerate(sorted(scores, key=lambda name: scores[name]["accuracy"])):
+    """The ribbons of each video in the first repeat, from the lowest accuracy to the highest."""
+    first_repeat = [entry for entry in run.entries(run.mode) if entry["repeat"] == 0]
+    scores = means_by("video", first_repeat)
+    worst_first = sorted(scores, key=lambda name: scores[name]["accuracy"])
+    for rank, name in enumerate(worst_first):
         tracks = run.tracks[name]
-        main, seconds = (
-            tracks[run.mode],
-            max(track.seconds[-1] + track.durations[-1] for track in tracks.values()),
+        headline = tracks[run.mode]
+        seconds = max(track.seconds[-1] + track.durations[-1] for track in tracks.values())
+        shown_tracks = tracks if rank < WORST_IN_EVERY_MODE else {run.mode: headline}
+        ribbons = [Ribbon("annotated", _paths(headline, headline.truth, seconds))]
+        for mode, track in shown_tracks.items():
+            ribbons.append(Ribbon(mode, _paths(track, track.predicted, seconds)))
+        yield VideoRibbons(
+            name=name,
+            user=headline.user,
+            accuracy=scores[name]["accuracy"],
+            seconds=seconds,
+            ribbons=ribbons,
         )
-        modes = tracks if rank < WORST_IN_EVERY_MODE else {run.mode: main}
-        ribbons = [Ribbon("annotated", _paths(main, main.truth, seconds))]
-        ribbons += [
-            Ribbon(mode, _paths(track, track.predicted, seconds)) for mode, track in modes.items()
-        ]
-        yield VideoRibbons(name, main.user, scores[name]["accuracy"], seconds, ribbons)
 
 
 def _paths(track: Track, labels: np.ndarray, seconds: float) -> dict[int, str]:
+    """An SVG path through the segments of each gesture, on a ribbon that spans `seconds`."""
     paths: dict[int, str] = {}
     for label, start, end in track.spans(labels):
-        left, right = round(UNITS * start / seconds), round(UNITS * end / seconds)
+        left = round(UNITS * start / seconds)
+        right = round(UNITS * end / seconds)
         if right > left:
-            paths[label] = f"{paths.get(label, '')}M{left} 0H{right}"
+            paths[label] = paths.get(label, "") + f"M{left} 0H{right}"
     return paths

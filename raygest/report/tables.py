@@ -1,6 +1,6 @@
 """A report's tables, and the formats that they are exported in."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from raygest.metrics.intervals import Interval, estimate
@@ -15,155 +15,197 @@ Cell = str | float | Interval | None
 
 
 class Table(NamedTuple):
+    """A table of a report, in no particular format."""
+
     caption: str
     header: list[str]
     rows: list[list[Cell]]
 
 
 def tables_of(runs: Sequence[Findings]) -> dict[str, Table]:
-    """By the name of each one's exported file."""
+    """All the tables of a report, by the name of each one's exported file."""
     tables = {"scores": _scores(runs)}
     if len(runs) > 1:
-        tables["differences"], tables["differences_by_user"] = _differences(runs[0], runs[1:])
-    for number, run in enumerate(runs, 1):
+        overall, by_user = _differences(runs[0], runs[1:])
+        tables["differences"] = overall
+        tables["differences_by_user"] = by_user
+    for number, run in enumerate(runs, start=1):
         if run.modes:
-            tables |= {prefix(number, runs) + name: table for name, table in _details(run).items()}
+            run_prefix = prefix(number, runs)
+            tables[f"{run_prefix}users"] = _scores_by_user(run)
+            tables[f"{run_prefix}gestures"] = _f1_by_gesture(run)
+            tables[f"{run_prefix}time"] = _time_per_gesture(run)
     return tables
 
 
 def prefix(number: int, runs: Sequence[Findings]) -> str:
-    return f"run{number}_" * (len(runs) > 1)
+    """What the names of a run's tables and figures begin with. A single run needs no prefix."""
+    return f"run{number}_" if len(runs) > 1 else ""
 
 
 def shown(cell: Cell) -> str:
+    """A cell as text, with numbers to one decimal."""
+    if cell is None:
+        return ""
+    if isinstance(cell, str):
+        return cell
     if isinstance(cell, Interval):
-        return shown(cell.mean) + (
-            "" if cell.low is None else f" ({shown(cell.low)} to {shown(cell.high)})"
-        )
-    return "" if cell is None else cell if isinstance(cell, str) else f"{cell:z.1f}"
+        if cell.low is None:
+            return shown(cell.mean)
+        return f"{shown(cell.mean)} ({shown(cell.low)} to {shown(cell.high)})"
+    return f"{cell:z.1f}"
 
 
 def _scores(runs: Sequence[Findings]) -> Table:
+    """The headline table: a row for each run and mode, and for Suturing the published rows."""
     rows: list[list[Cell]] = []
     for run in runs:
-        source = run.name + " (selection score)" * run.results["selection_score"]
+        source = run.name
+        if run.results["selection_score"]:
+            source += " (selection score)"
         for mode, summary in run.results["summary"].items():
-            rows.append(
-                [
-                    source,
-                    mode,
-                    look_ahead(summary["look_ahead_seconds"]),
-                    *_estimates(run.entries(mode)),
-                ]
-            )
+            delay = look_ahead(summary["look_ahead_seconds"])
+            rows.append([source, mode, delay, *_estimates(run.entries(mode))])
     if all(run.is_suturing for run in runs):
-        rows += [
-            ["Published", name, look_ahead(delay), *scores, None, None]
-            for name, delay, *scores in published.ROWS
-        ]
+        for method, delay_seconds, *scores in published.ROWS:
+            # The published table has neither F1@25 nor F1@50.
+            rows.append(["Published", method, look_ahead(delay_seconds), *scores, None, None])
     caption = "Mean scores over videos, in percent, with 95% intervals from resampling users."
-    notes = dict.fromkeys(note for run in runs for note in notes_on(run.results))
-    return Table(" ".join([caption, *notes]), ["Run", "Mode", "Look-ahead", *TITLES.values()], rows)
+    distinct_notes = dict.fromkeys(note for run in runs for note in notes_on(run.results))
+    return Table(
+        caption=" ".join([caption, *distinct_notes]),
+        header=["Run", "Mode", "Look-ahead", *TITLES.values()],
+        rows=rows,
+    )
 
 
-def _estimates(entries: Sequence[VideoScores]) -> Iterator[Interval]:
+def _estimates(entries: Sequence[VideoScores]) -> list[Cell]:
+    """The mean of each metric with its interval, or empty cells if there are no videos."""
+    if not entries:
+        return [None] * len(TITLES)
     users = [entry["user"] for entry in entries]
-    return (estimate([entry["scores"][metric] for entry in entries], users) for metric in TITLES)
+    cells: list[Cell] = []
+    for metric in TITLES:
+        values = [entry["scores"][metric] for entry in entries]
+        cells.append(estimate(values, users))
+    return cells
 
 
-def _differences(first: Findings, others: Sequence[Findings]) -> tuple[Table, Table]:
-    overall: list[list[Cell]] = []
-    by_user: list[list[Cell]] = []
+def _differences(baseline: Findings, others: Sequence[Findings]) -> tuple[Table, Table]:
+    """The paired differences between other runs and the baseline: overall, and for each user."""
+    overall_rows: list[list[Cell]] = []
+    user_rows: list[list[Cell]] = []
     for run in others:
-        pairs = [(mode, mode) for mode in run.modes if mode in first.modes]
-        for mode, base_mode in pairs or (
-            [(run.mode, first.mode)] if run.modes and first.modes else []
-        ):
-            base, new = (
-                means_by("video", first.entries(base_mode)),
-                means_by("video", run.entries(mode)),
+        for mode, baseline_mode in _modes_to_compare(run, baseline):
+            entries = _video_differences(
+                run=run, mode=mode, baseline=baseline, baseline_mode=baseline_mode
             )
-            users = {entry["video"]: entry["user"] for entry in run.entries(mode)}
-            entries: list[VideoScores] = [
-                {
-                    "user": users[video],
-                    "scores": {
-                        metric: new[video][metric] - base[video][metric] for metric in TITLES
-                    },
-                }
-                for video in new
-                if video in base
-                and first.hashes[video]["annotation"] == run.hashes[video]["annotation"]
-            ]
-            title = mode if mode == base_mode else f"{mode} against {base_mode}"
-            overall.append(
-                [
-                    run.name,
-                    title,
-                    str(len(entries)),
-                    *(_estimates(entries) if entries else [None] * len(TITLES)),
-                ]
-            )
-            by_user += [
-                [run.name, title, user, *scores.values()]
-                for user, scores in means_by("user", entries).items()
-            ]
-    caption = f"Each run minus {first.name}, in points, on the videos that both scored against the same labels"
-    return (
-        Table(
-            f"{caption}, with 95% intervals from resampling users.",
-            ["Run", "Mode", "Videos", *TITLES.values()],
-            overall,
-        ),
-        Table(f"{caption}, for each user.", ["Run", "Mode", "User", *TITLES.values()], by_user),
+            title = mode if mode == baseline_mode else f"{mode} against {baseline_mode}"
+            overall_rows.append([run.name, title, str(len(entries)), *_estimates(entries)])
+            for user, scores in means_by("user", entries).items():
+                user_rows.append([run.name, title, user, *scores.values()])
+    caption = (
+        f"Each run minus {baseline.name}, in points, "
+        "on the videos that both scored against the same labels"
+    )
+    overall = Table(
+        caption=f"{caption}, with 95% intervals from resampling users.",
+        header=["Run", "Mode", "Videos", *TITLES.values()],
+        rows=overall_rows,
+    )
+    by_user = Table(
+        caption=f"{caption}, for each user.",
+        header=["Run", "Mode", "User", *TITLES.values()],
+        rows=user_rows,
+    )
+    return overall, by_user
+
+
+def _modes_to_compare(run: Findings, baseline: Findings) -> list[tuple[str, str]]:
+    """Pairs each mode that both runs have with itself, or else pairs their headline modes."""
+    shared_modes = [mode for mode in run.modes if mode in baseline.modes]
+    if shared_modes:
+        return [(mode, mode) for mode in shared_modes]
+    if run.modes and baseline.modes:
+        return [(run.mode, baseline.mode)]
+    return []
+
+
+def _video_differences(
+    *, run: Findings, mode: str, baseline: Findings, baseline_mode: str
+) -> list[VideoScores]:
+    """The run's scores minus the baseline's, for each video that has the same labels in both."""
+    baseline_scores = means_by("video", baseline.entries(baseline_mode))
+    run_scores = means_by("video", run.entries(mode))
+    user_of_video = {entry["video"]: entry["user"] for entry in run.entries(mode)}
+    entries: list[VideoScores] = []
+    for video, scores in run_scores.items():
+        if video not in baseline_scores:
+            continue
+        if baseline.hashes[video]["annotation"] != run.hashes[video]["annotation"]:
+            continue
+        differences = {metric: scores[metric] - baseline_scores[video][metric] for metric in TITLES}
+        entries.append({"user": user_of_video[video], "scores": differences})
+    return entries
+
+
+def _scores_by_user(run: Findings) -> Table:
+    by_user = means_by("user", run.entries(run.mode))
+    rows: list[list[Cell]] = []
+    for user in run.users:
+        scores = [by_user[user][metric] for metric in TITLES]
+        rows.append([user, *scores])
+    return Table(
+        caption=f"Scores of each user in the mode {run.mode}.",
+        header=["User", *TITLES.values()],
+        rows=rows,
     )
 
 
-def _details(run: Findings) -> dict[str, Table]:
-    by_user, by_gesture = (
-        means_by("user", run.entries(run.mode)),
-        means_by("mode", run.results["videos"], "gestures"),
+def _f1_by_gesture(run: Findings) -> Table:
+    by_mode = means_by("mode", run.results["videos"], "gestures")
+    rows: list[list[Cell]] = []
+    for gesture in run.gestures:
+        scores = [by_mode[mode].get(gesture) for mode in run.modes]
+        rows.append([gesture, *scores])
+    return Table(
+        caption="F1 of each gesture, as a mean over the videos that have it.",
+        header=["Gesture", *run.modes],
+        rows=rows,
     )
-    truth, predicted = (run.seconds_per_video(side) for side in ("truth", "predicted"))
-    return {
-        "users": Table(
-            f"Scores of each user in the mode {run.mode}.",
-            ["User", *TITLES.values()],
-            [[user, *(by_user[user][metric] for metric in TITLES)] for user in run.users],
-        ),
-        "gestures": Table(
-            "F1 of each gesture, as a mean over the videos that have it.",
-            ["Gesture", *run.modes],
-            [
-                [gesture, *(by_gesture[mode].get(gesture) for mode in run.modes)]
-                for gesture in run.gestures
-            ],
-        ),
-        "time": Table(
-            "Seconds that each user spends on each gesture in an average video.",
-            ["User", "Labels", *run.gestures, "All"],
-            [
-                [user, title, *seconds[row].tolist(), float(seconds[row].sum())]
-                for row, user in enumerate(run.users)
-                for title, seconds in (("annotated", truth), ("predicted", predicted))
-            ],
-        ),
-    }
+
+
+def _time_per_gesture(run: Findings) -> Table:
+    annotated = run.seconds_per_video("truth")
+    predicted = run.seconds_per_video("predicted")
+    rows: list[list[Cell]] = []
+    for number, user in enumerate(run.users):
+        for title, seconds in (("annotated", annotated[number]), ("predicted", predicted[number])):
+            rows.append([user, title, *seconds.tolist(), float(seconds.sum())])
+    return Table(
+        caption="Seconds that each user spends on each gesture in an average video.",
+        header=["User", "Labels", *run.gestures, "All"],
+        rows=rows,
+    )
 
 
 def as_markdown(table: Table) -> str:
-    lines = [list(map(markdown, row)) for row in _as_text(table)]
-    lines.insert(1, ["---"] * len(table.header))
-    return f"{markdown(table.caption)}\n\n" + "".join(f"| {' | '.join(line)} |\n" for line in lines)
+    """A table as Markdown, below its caption."""
+    header, *rows = _as_text(table, escape=markdown)
+    rule = ["---"] * len(header)
+    lines = [f"| {' | '.join(cells)} |" for cells in (header, rule, *rows)]
+    return "\n".join([markdown(table.caption), "", *lines, ""])
 
 
 def as_latex(table: Table) -> str:
-    """For the package booktabs."""
-    header, *rows = (" & ".join(map(latex, row)) + r" \\" for row in _as_text(table))
-    alignment = "".join(
-        "r" if _is_numeric(table, column) else "l" for column in range(len(table.header))
-    )
-    body = [
+    """A table as LaTeX, for the package booktabs."""
+    header, *rows = [" & ".join(cells) + r" \\" for cells in _as_text(table, escape=latex)]
+    columns = range(len(table.header))
+    alignment = "".join("r" if _is_numeric(table, column) else "l" for column in columns)
+    lines = [
+        r"\begin{table}",
+        r"\centering",
+        rf"\caption{{{latex(table.caption)}}}",
         rf"\begin{{tabular}}{{{alignment}}}",
         r"\toprule",
         header,
@@ -171,45 +213,50 @@ def as_latex(table: Table) -> str:
         *rows,
         r"\bottomrule",
         r"\end{tabular}",
+        r"\end{table}",
     ]
-    return "\n".join(
-        [
-            r"\begin{table}",
-            r"\centering",
-            rf"\caption{{{latex(table.caption)}}}",
-            *body,
-            r"\end{table}",
-            "",
-        ]
-    )
+    return "\n".join(lines) + "\n"
 
 
 def as_spreadsheet(table: Table) -> str:
-    """An interval's bounds get columns of their own."""
-    wide = [
-        any(isinstance(row[column], Interval) for row in table.rows)
-        for column in range(len(table.header))
-    ]
-    header = [
-        name + end
-        for name, is_wide in zip(table.header, wide, strict=True)
-        for end in ("", " low", " high")[: 1 + 2 * is_wide]
-    ]
-
-    def cells(row: list[Cell]) -> Iterator[object]:
-        for cell, is_wide in zip(row, wide, strict=True):
-            parts = cell if isinstance(cell, Interval) else (cell, None, None)[: 1 + 2 * is_wide]
-            yield from (round(part, 3) if isinstance(part, float) else part for part in parts)
-
-    return as_csv([header, *(list(cells(row)) for row in table.rows)])
+    """A table as CSV. An interval's bounds get columns of their own."""
+    with_bounds = [_has_intervals(table, column) for column in range(len(table.header))]
+    header = []
+    for title, has_bounds in zip(table.header, with_bounds, strict=True):
+        header.append(title)
+        if has_bounds:
+            header += [f"{title} low", f"{title} high"]
+    rows = [_spreadsheet_row(row, with_bounds) for row in table.rows]
+    return as_csv([header, *rows])
 
 
-def _as_text(table: Table) -> list[list[str]]:
-    return [table.header, *(list(map(shown, row)) for row in table.rows)]
+def _spreadsheet_row(row: Sequence[Cell], with_bounds: Sequence[bool]) -> list[Cell]:
+    """A row with three values in each column that has bounds, and numbers to three decimals."""
+    values: list[Cell] = []
+    for cell, has_bounds in zip(row, with_bounds, strict=True):
+        if isinstance(cell, Interval):
+            values += [cell.mean, cell.low, cell.high]
+        elif has_bounds:
+            values += [cell, None, None]
+        else:
+            values.append(cell)
+    return [round(value, 3) if isinstance(value, float) else value for value in values]
+
+
+def _as_text(table: Table, escape: Callable[[str], str]) -> list[list[str]]:
+    """The header and then the rows, with every cell as escaped text."""
+    lines = [[escape(title) for title in table.header]]
+    for row in table.rows:
+        lines.append([escape(shown(cell)) for cell in row])
+    return lines
 
 
 def _is_numeric(table: Table, column: int) -> bool:
     return not any(isinstance(row[column], str) for row in table.rows)
+
+
+def _has_intervals(table: Table, column: int) -> bool:
+    return any(isinstance(row[column], Interval) for row in table.rows)
 
 
 WRITERS: dict[str, Callable[[Table], str]] = {

@@ -12,37 +12,52 @@ from raygest.runs.folder import PREDICTIONS, REPORT, read_results
 
 
 def write_report(folders: Sequence[str], out: str | None, export: str | None) -> str:
-    """Returns where the page or the table went."""
-    folders = list(dict.fromkeys(map(storage.absolute, folders)))
-    out = storage.absolute(
-        out or (storage.join(folders[0], REPORT) if len(folders) == 1 else "comparison.html")
-    )
-    if (suffix := PurePath(out).suffix.lower()) not in (".html", *WRITERS):
+    """Writes the report of one or more runs, and returns where it went.
+
+    The suffix of `out` chooses between the whole page and the table of scores. If `export` names
+    a folder, every table and figure is also written there as a file of its own.
+    """
+    folders = list(dict.fromkeys(storage.absolute(folder) for folder in folders))
+    if not out:
+        out = storage.join(folders[0], REPORT) if len(folders) == 1 else "comparison.html"
+    out = storage.absolute(out)
+    suffix = PurePath(out).suffix.lower()
+    if suffix not in (".html", *WRITERS):
         raise InputError(f"{out}: the file's name must end in .html, {', '.join(WRITERS)}")
-    names = [PurePath(folder).name for folder in folders]
-    runs = []
-    for name, folder in zip(
-        names if len(set(names)) == len(names) else folders, folders, strict=True
-    ):
-        runs.append(
-            Findings(
-                name, read_results(folder), storage.read_table(storage.join(folder, PREDICTIONS))
-            )
-        )
-    storage.write_bytes(
-        out,
-        (
-            render(runs) if suffix == ".html" else WRITERS[suffix](tables_of(runs)["scores"])
-        ).encode(),
-    )
+
+    runs = _read_runs(folders)
+    if suffix == ".html":
+        text = render(runs)
+    else:
+        scores = tables_of(runs)["scores"]
+        text = WRITERS[suffix](scores)
+    storage.write_bytes(out, text.encode())
     if export:
-        files = {
-            name + suffix: write(table)
-            for name, table in tables_of(runs).items()
-            for suffix, write in WRITERS.items()
-        }
-        for name, text in (
-            files | {f"{name}.svg": svg for name, svg in figures_of(runs).items()}
-        ).items():
-            storage.write_bytes(storage.join(storage.absolute(export), name), text.encode())
+        _export(runs, export)
     return out
+
+
+def _read_runs(folders: Sequence[str]) -> list[Findings]:
+    """Each run under its folder's name, or all under their whole paths if two names are alike."""
+    names = [PurePath(folder).name for folder in folders]
+    if len(set(names)) < len(names):
+        names = list(folders)
+    runs = []
+    for name, folder in zip(names, folders, strict=True):
+        results = read_results(folder)
+        predictions = storage.read_table(storage.join(folder, PREDICTIONS))
+        runs.append(Findings(name, results, predictions))
+    return runs
+
+
+def _export(runs: Sequence[Findings], folder: str) -> None:
+    """Writes every table in every format, and every figure as SVG."""
+    files = {}
+    for name, table in tables_of(runs).items():
+        for suffix, write in WRITERS.items():
+            files[name + suffix] = write(table)
+    for name, svg in figures_of(runs).items():
+        files[f"{name}.svg"] = svg
+    folder = storage.absolute(folder)
+    for name, text in files.items():
+        storage.write_bytes(storage.join(folder, name), text.encode())
