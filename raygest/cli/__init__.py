@@ -1,4 +1,7 @@
-"""Parse, call, print. Commands import what they need when they run, so that `--help` answers at once."""
+"""The command line: each command parses its arguments, calls the library and prints.
+
+Commands import what they need when they run, so that `--help` answers at once.
+"""
 
 import re
 import signal
@@ -20,21 +23,29 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (
-    *(files.check, jobs.louo, jobs.tune, jobs.evaluate),
-    *(models.predict, files.score, files.report, models.models, models.export, files.store),
+    files.check,
+    jobs.louo,
+    jobs.tune,
+    jobs.evaluate,
+    models.predict,
+    files.score,
+    files.report,
+    models.models,
+    models.export,
+    files.store,
 ):
     app.command()(command)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    """Runs a command. A RaygestError ends it with a message and that error's exit status."""
     environment.prepare()
-    signal.signal(
-        signal.SIGTERM, signal.default_int_handler
-    )  # `ray job stop` cleans up as Ctrl-C does.
+    # `ray job stop` sends SIGTERM, which is to clean up as Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    words = sys.argv[1:] if arguments is None else arguments
+    s3_locations = re.findall(r"s3://.*", "\n".join(words))
     try:
-        for location in re.findall(
-            r"s3://.*", "\n".join(sys.argv[1:] if arguments is None else arguments)
-        ):
+        for location in s3_locations:
             storage.require_reachable(location)
         app(arguments, prog_name="raygest")
     except RaygestError as error:

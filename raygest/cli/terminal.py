@@ -27,12 +27,12 @@ from raygest.report.notes import notes_on
 from raygest.runs.display import Display
 from raygest.text import look_ahead
 
-MEASURE_SECONDS = 15  # Of steady work, before a time is promised.
-PLAIN_UPDATE_SECONDS = 60
+MEASURE_SECONDS = 15  # How long steady work is timed before the time left is estimated.
+PLAIN_UPDATE_SECONDS = 60  # Between lines of progress, where there is no terminal.
 
 
 def plain_console(**options: Any) -> Console:
-    """File names and labels are printed as they are, never read as markup."""
+    """A console that prints file names and labels as they are, never reading them as markup."""
     console = Console(markup=False, highlight=False, emoji=False, **options)
     if not console.is_terminal:
         console.width = 200
@@ -40,31 +40,46 @@ def plain_console(**options: Any) -> Console:
 
 
 def plain_table(*titles: str) -> Table:
+    """An empty table with these columns, whose only line is under the header."""
     return Table(*titles, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
 
 
 def score_table(first: str, rows: Mapping[str, Mapping[str, Any]]) -> Table:
-    has_delay = any("look_ahead_seconds" in scores for scores in rows.values())
+    """A table with a row of scores for each name. `first` is the title of the names' column."""
+    has_look_ahead = any("look_ahead_seconds" in scores for scores in rows.values())
     table = plain_table(first)
-    for title in ["Look-ahead"] * has_delay + list(TITLES.values()):
+    if has_look_ahead:
+        table.add_column("Look-ahead", justify="right")
+    for title in TITLES.values():
         table.add_column(title, justify="right")
     for name, scores in rows.items():
-        delay = look_ahead(scores.get("look_ahead_seconds"))
-        table.add_row(name, *[delay] * has_delay, *(f"{scores[metric]:.1f}" for metric in TITLES))
+        cells = [name]
+        if has_look_ahead:
+            cells.append(look_ahead(scores.get("look_ahead_seconds")))
+        cells += [f"{scores[metric]:.1f}" for metric in TITLES]
+        table.add_row(*cells)
     return table
 
 
 def duration(seconds: float) -> str:
+    """A length of time in seconds, minutes or hours, whichever reads best."""
     if seconds < 90:
         return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+    if seconds < 90 * 60:
+        return f"{seconds / 60:.0f} min"
+    return f"{seconds / 3600:.1f} h"
 
 
 class Terminal(Display):
-    """The display of a long job. Without a terminal, as under `ray job submit`, it prints a line now and then."""
+    """The display of a long job: a progress bar, and the results at the end.
+
+    Without a terminal, as under `ray job submit`, it prints a line now and then instead of a bar.
+    """
 
     def __init__(self) -> None:
-        self._console = plain_console(file=os.fdopen(os.dup(1), "w", errors="replace"))
+        # A copy of the descriptor still reaches the user while `log_to` redirects the original.
+        stdout = os.fdopen(os.dup(1), "w", errors="replace")
+        self._console = plain_console(file=stdout)
         self._bar = Progress(
             SpinnerColumn(),
             TextColumn("{task.description}"),
@@ -87,60 +102,83 @@ class Terminal(Display):
             self._bar.start()
         return self
 
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
         if self._console.is_terminal:
             self._bar.stop()
         self._console.file.close()
-        if kind is KeyboardInterrupt:
+        if error_type is KeyboardInterrupt:
             raise RaygestError("interrupted; the same command resumes the run")
 
     def say(self, text: str) -> None:
+        """Prints a line that stays."""
         self._console.print(text, soft_wrap=True)
 
     def stage(self, title: str, total: float | None = None) -> None:
+        """Replaces the progress bar with one for a new stage of the job."""
         for task in self._bar.task_ids:
             self._bar.remove_task(task)
         self._task = self._bar.add_task(title, total=total, left="")
-        self._title, self._total = title, total or 1
-        self._parts: dict[str, float] = {}
-        self._done = self._gained = 0.0
-        self._began: float | None = None
+        self._title = title
+        self._total = total or 1
+        self._done_by_part: dict[str, float] = {}
+        self._done = 0.0
+        self._done_in_this_attempt = 0.0
+        self._began_at: float | None = None
         self._said_at: float | None = None
 
     def progress(self, done: float, part: str = "", *, resumable: bool = False) -> None:
+        """Notes how much of one part of the stage is done, and updates the bar and the time left.
+
+        The first report of a resumable part may hold an earlier attempt's work, so it does not
+        count towards the pace.
+        """
         with self._lock:
             now = time.monotonic()
-            change = done - self._parts.get(part, 0)
-            self._gained += change if part in self._parts or not resumable else 0
+            change = done - self._done_by_part.get(part, 0)
+            may_be_resumed = resumable and part not in self._done_by_part
+            if not may_be_resumed:
+                self._done_in_this_attempt += change
             self._done += change
-            self._parts[part] = done
-            self._began = self._began or now
-            left = ""
-            if now - self._began >= MEASURE_SECONDS and self._gained > 0:
-                left = f"about {duration(max(0, self._total - self._done) * (now - self._began) / self._gained)} left"
-                is_due = (
-                    not self._console.is_terminal
-                    and now - (self._said_at or 0) > PLAIN_UPDATE_SECONDS
-                )
-                if self._said_at is None or is_due:
-                    self.say(f"{self._title}: {min(1, self._done / self._total):.0%}, {left}.")
-                    self._said_at = now
-            self._bar.update(self._task, completed=self._done, left=left)
+            self._done_by_part[part] = done
+            self._began_at = self._began_at or now
+            time_left = self._time_left(elapsed_seconds=now - self._began_at)
+            if time_left and self._is_line_due(now):
+                share_done = min(1, self._done / self._total)
+                self.say(f"{self._title}: {share_done:.0%}, {time_left}.")
+                self._said_at = now
+            self._bar.update(self._task, completed=self._done, left=time_left)
+
+    def _time_left(self, elapsed_seconds: float) -> str:
+        """The estimate of the time left, in words. It is empty until the pace is known."""
+        if elapsed_seconds < MEASURE_SECONDS or self._done_in_this_attempt <= 0:
+            return ""
+        work_left = max(0, self._total - self._done)
+        seconds_left = work_left * elapsed_seconds / self._done_in_this_attempt
+        return f"about {duration(seconds_left)} left"
+
+    def _is_line_due(self, now: float) -> bool:
+        """A stage's first estimate is always printed, and later ones only if there is no bar."""
+        if self._said_at is None:
+            return True
+        return not self._console.is_terminal and now - self._said_at > PLAIN_UPDATE_SECONDS
 
     def results(self, results: dict[str, Any], folder: str) -> None:
+        """Prints a job's scores, their caveats, and where its outputs are."""
         from raygest.tracking.runs import shown_uri
 
         if results["summary"]:
             self._console.print(score_table("Mode", results["summary"]))
         for note in notes_on(results):
             self.say(note)
-        if seen := results.get("trained_on", {}).get("summary"):
-            self._console.print(score_table("Trained on", seen))
+        trained_on = results.get("trained_on", {}).get("summary")
+        if trained_on:
+            self._console.print(score_table("Trained on", trained_on))
         self.say(f"Took {duration(results['wall_seconds'])}.")
         self.say(f"Results: {folder}\nReport:  {folder}/report.html\nMLflow:  {shown_uri()}")
 
     @contextmanager
     def log_to(self, name: str) -> Iterator[None]:
+        """Sends standard output and error, where libraries print, to a log file of this name."""
         log = storage.local_home() / "logs" / f"{storage.safe_name(name)}.log"
         log.parent.mkdir(parents=True, exist_ok=True)
         self.say(f"Log: {log}")
@@ -152,9 +190,8 @@ class Terminal(Display):
         except OSError as error:  # Libraries do not expect a print to fail.
             if error.errno not in storage.NO_ROOM:
                 raise
-            raise RaygestError(
-                f"{error.filename or f'{log} or a temporary file'}: {error.strerror}"
-            ) from None
+            culprit = error.filename or f"{log} or a temporary file"
+            raise RaygestError(f"{culprit}: {error.strerror}") from None
         finally:
             _redirect(originals)
             for descriptor in originals.values():
@@ -162,6 +199,7 @@ class Terminal(Display):
 
 
 def _redirect(targets: Mapping[int, int]) -> None:
+    """Points each file descriptor at its target, after flushing what Python has buffered."""
     for stream in (sys.stdout, sys.stderr):
         with suppress(OSError):  # The log's disk may be full.
             stream.flush()

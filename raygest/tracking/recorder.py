@@ -1,4 +1,7 @@
-"""Writes a job's MLflow record from a thread of its own, so that a slow or absent server never holds up training."""
+"""Writes a job's MLflow record from a thread of its own.
+
+That way a slow or absent server never holds up training.
+"""
 
 import logging
 import queue
@@ -10,56 +13,71 @@ from typing import Any, Self
 from raygest.errors import RaygestError, without_passwords
 from raygest.tracking.runs import Run, connect, shown_uri
 
-GRACE_SECONDS = 10  # For which a job that has failed or was interrupted waits for MLflow.
+GRACE_SECONDS = 10  # How long a job that has failed or was interrupted waits for MLflow.
+PARENT = ""  # The parent run's name among the open runs, and the topic of opening it.
 
 logger = logging.getLogger(__name__)
 
 
 class Recorder:
+    """A job's parent run and its children, with a queue of background writes to them."""
+
     def __init__(
         self, key: str, name: str, params: Mapping[str, Any], tags: Mapping[str, str]
     ) -> None:
-        self._open = lambda: Run(connect(), key, name, params, tags)
+        self._open_parent = lambda: Run(connect(), key, name, params, tags)
         self._runs: dict[str, Run] = {}
         self._waiting: dict[str, Callable[[], Any]] = {}
         self._topics: queue.SimpleQueue[str | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._write_waiting, daemon=True)
         self._thread.start()
-        self.soon("", self.parent)
+        self.soon(PARENT, self.parent)
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
         """Marks the runs that an error or Ctrl-C leaves open."""
 
         def close() -> None:
             self._stop()
-            for run in self._runs.values() if kind else ():
-                run.end("KILLED" if kind is KeyboardInterrupt else "FAILED")
+            if error_type is None:
+                return
+            status = "KILLED" if error_type is KeyboardInterrupt else "FAILED"
+            for run in self._runs.values():
+                run.end(status)
 
         closing = threading.Thread(target=_attempt, args=[close], daemon=True)
         closing.start()
         closing.join(GRACE_SECONDS)
 
     def parent(self) -> Run:
-        if "" not in self._runs:
-            self._runs[""] = self._open()
-        return self._runs[""]
+        """The job's own run, which is opened on first use."""
+        if PARENT not in self._runs:
+            self._runs[PARENT] = self._open_parent()
+        return self._runs[PARENT]
 
     def child(self, name: str, params: Mapping[str, Any]) -> Run:
+        """The child run of this name, which is opened on first use."""
         if name not in self._runs:
             self._runs[name] = self.parent().child(name, params)
         return self._runs[name]
 
     def soon(self, topic: str, write: Callable[[], Any]) -> None:
-        """Writes when there is time. A later write on the same topic replaces this one, and a failure is let go."""
+        """Queues a write for the background thread.
+
+        A later write on the same topic replaces this one if it is still waiting. A failure is
+        only logged.
+        """
         self._waiting[topic] = write
         self._topics.put(topic)
 
     @contextmanager
     def finishing(self, warn: Callable[[str], None] | None) -> Iterator[None]:
-        """For the last writes, which make the record whole. Without `warn`, their failure is an error."""
+        """Stops the background thread, for a block with the last writes that complete the record.
+
+        If MLflow fails in the block, `warn` is told. Without `warn`, the failure is an error.
+        """
         self._stop()
         try:
             yield
@@ -77,7 +95,8 @@ class Recorder:
 
     def _write_waiting(self) -> None:
         for topic in iter(self._topics.get, None):
-            if write := self._waiting.pop(topic, None):
+            write = self._waiting.pop(topic, None)
+            if write is not None:
                 _attempt(write)
 
     def _stop(self) -> None:

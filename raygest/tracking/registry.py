@@ -20,6 +20,7 @@ SCORE = "score/"
 
 
 def check_name(name: str) -> None:
+    """Raises an InputError unless a model can be registered under this name."""
     if not re.fullmatch(NAME, name):
         raise InputError(f"{name!r}: a model's name takes letters, digits, '_', '.' and '-' only")
 
@@ -31,119 +32,131 @@ def register(
     scores: Mapping[str, float],
     alias: str | None = None,
 ) -> str:
-    """Makes a run's model a version, unless it is one already, and returns its URI. The first gets `@champion`."""
+    """Registers a run's model as a version, unless it is one already, and returns its URI.
+
+    A model's first version gets the alias `champion`, unless another alias is given.
+    """
     client = run.client
     try:
         client.create_registered_model(name)
     except MlflowException as error:
         if error.error_code != "RESOURCE_ALREADY_EXISTS":
             raise
-    versions = [v for v in client.search_model_versions(f"run_id = '{run.id}'") if v.name == name]
-    tags = {
-        key: str(value)
-        for key, value in {**tags, **{SCORE + key: value for key, value in scores.items()}}.items()
-    }
-    version = (
-        versions[0]
-        if versions
-        else client.create_model_version(name, f"{run.artifact_uri}/model", run.id, tags)
-    )
-    if (
-        alias is None
-        and int(version.version) == 1
-        and CHAMPION not in client.get_registered_model(name).aliases
-    ):
-        alias = CHAMPION
+
+    versions_of_run = client.search_model_versions(f"run_id = '{run.id}'")
+    existing = [version for version in versions_of_run if version.name == name]
+    if existing:
+        version = existing[0]
+    else:
+        version_tags = {key: str(value) for key, value in tags.items()}
+        version_tags |= {SCORE + key: str(value) for key, value in scores.items()}
+        version = client.create_model_version(
+            name, source=f"{run.artifact_uri}/model", run_id=run.id, tags=version_tags
+        )
+
+    if alias is None and int(version.version) == 1:
+        has_champion = CHAMPION in client.get_registered_model(name).aliases
+        if not has_champion:
+            alias = CHAMPION
     if alias:
         client.set_registered_model_alias(name, alias, version.version)
     return f"models:/{name}/{version.version}"
 
 
 def resolve(uri: str) -> Any:
-    """The version that `models:/name@alias`, `models:/name/3` or `models:/name/latest` stands for."""
-    if not (match := MODEL_URI.fullmatch(uri)):
+    """The version that `models:/name@alias`, `models:/name/3` or `models:/name/latest` names."""
+    match = MODEL_URI.fullmatch(uri)
+    if not match:
         raise InputError(f"{uri}: expected models:/NAME@ALIAS or models:/NAME/VERSION")
     with _explained(uri):
         client = connect()
         if match["alias"]:
             return client.get_model_version_by_alias(match["name"], match["alias"])
-        latest = client.get_registered_model(match["name"]).latest_versions
-        number = (
-            max((int(v.version) for v in latest), default=1)
-            if match["version"] == "latest"
-            else match["version"]
-        )
-        return client.get_model_version(match["name"], str(number))
+        latest_versions = client.get_registered_model(match["name"]).latest_versions
+        number = match["version"]
+        if number == "latest":
+            number = str(max((int(version.version) for version in latest_versions), default=1))
+        return client.get_model_version(match["name"], number)
 
 
 def download(version: Any, into: str) -> str:
-    """Fetches a version's weights and settings, and nothing else that lies beside them. Returns their folder."""
+    """Fetches a version's weights and settings, and returns their folder.
+
+    Nothing else that lies beside them is fetched.
+    """
     with _explained(f"models:/{version.name}/{version.version}"):
         location = connect().get_model_version_download_uri(version.name, version.version)
-        return str(
-            download_artifacts(f"{location}/{DATA}", dst_path=into, tracking_uri=tracking_uri())
+        folder = download_artifacts(
+            f"{location}/{DATA}", dst_path=into, tracking_uri=tracking_uri()
         )
+        return str(folder)
 
 
 def set_alias(name: str, alias: str, version: int) -> None:
+    """Points a model's alias at one of its versions."""
     with _explained(f"models:/{name}/{version}"):
         connect().set_registered_model_alias(name, alias, str(version))
 
 
 def link_evaluation(version: Any, run: Run) -> None:
+    """Tags a version with the run that evaluated it."""
     run.client.set_model_version_tag(version.name, version.version, f"evaluation/{run.id}", run.id)
 
 
 def list_versions(name: str | None) -> list[dict[str, Any]]:
+    """The versions of one model, or of all, in order, each with its aliases and scores."""
     with _explained(name or "the registry"):
         client = connect()
-        models = (
-            [client.get_registered_model(name)]
-            if name
-            else list(_pages(client.search_registered_models))
-        )
-        aliases = {model.name: model.aliases for model in models}
-        versions = [
-            version for version in _pages(client.search_model_versions) if version.name in aliases
-        ]
-    rows = []
-    for version in sorted(versions, key=lambda version: (version.name, int(version.version))):
-        scores: dict[str, dict[str, float]] = {}
-        for key, value in version.tags.items():
-            if key.startswith(SCORE):
-                _, mode, metric = key.split("/")
-                scores.setdefault(mode, {})[metric] = float(value)
-        held = sorted(
-            alias
-            for alias, number in aliases[version.name].items()
-            if int(number) == int(version.version)
-        )
-        rows.append(
-            {
-                "name": version.name,
-                "version": int(version.version),
-                "aliases": held,
-                "scores": scores,
-                "scored_on": version.tags.get("scored_on", ""),
-                "run_id": version.run_id,
-            }
-        )
-    return rows
+        if name:
+            models = [client.get_registered_model(name)]
+        else:
+            models = list(_all_pages(client.search_registered_models))
+        aliases_of_model = {model.name: model.aliases for model in models}
+        all_versions = _all_pages(client.search_model_versions)
+        versions = [version for version in all_versions if version.name in aliases_of_model]
+    versions.sort(key=lambda version: (version.name, int(version.version)))
+    return [_describe(version, aliases_of_model[version.name]) for version in versions]
 
 
 def fold_alias(fold: str, repeat: int) -> str:
-    return f"fold-{storage.safe_name(fold)}" + f"-repeat-{repeat}" * (repeat > 0)
+    """The alias of a fold's model, such as `fold-B` or `fold-B-repeat-1`."""
+    alias = f"fold-{storage.safe_name(fold)}"
+    if repeat > 0:
+        alias += f"-repeat-{repeat}"
+    return alias
 
 
-def _pages(search: Callable[..., Any]) -> Iterator[Any]:
+def _describe(version: Any, aliases: Mapping[str, Any]) -> dict[str, Any]:
+    """A row of `list_versions`. `aliases` maps each alias of the model to a version's number."""
+    scores: dict[str, dict[str, float]] = {}
+    for key, value in version.tags.items():
+        if key.startswith(SCORE):
+            _, mode, metric = key.split("/")
+            scores.setdefault(mode, {})[metric] = float(value)
+    number = int(version.version)
+    own_aliases = [alias for alias, target in aliases.items() if int(target) == number]
+    return {
+        "name": version.name,
+        "version": number,
+        "aliases": sorted(own_aliases),
+        "scores": scores,
+        "scored_on": version.tags.get("scored_on", ""),
+        "run_id": version.run_id,
+    }
+
+
+def _all_pages(search: Callable[..., Any]) -> Iterator[Any]:
+    """The results on every page of an MLflow search."""
     page = search()
     yield from page
     while page.token:
-        yield from (page := search(page_token=page.token))
+        page = search(page_token=page.token)
+        yield from page
 
 
 @contextmanager
 def _explained(what: str) -> Iterator[None]:
+    """Turns MLflow's failures into errors that name what was asked for, and where."""
     try:
         yield
     except MlflowException as error:
@@ -156,6 +169,5 @@ def _explained(what: str) -> Iterator[None]:
             f"{what}: MLflow at {shown_uri()} did not answer ({error.error_code})"
         ) from None
     except Exception as error:
-        raise RaygestError(
-            f"{what}: MLflow at {shown_uri()} failed ({without_passwords(one_line(error))})"
-        ) from None
+        cause = without_passwords(one_line(error))
+        raise RaygestError(f"{what}: MLflow at {shown_uri()} failed ({cause})") from None

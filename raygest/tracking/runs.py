@@ -1,7 +1,7 @@
 """A job's record in MLflow: a parent run, and a child for each fold.
 
-Only the job's driver writes, and every write can be repeated, so a record that an outage or a kill left
-incomplete is completed from the run folder by the next attempt.
+Only the job's driver writes, and every write can be repeated, so a record that an outage or a kill
+left incomplete is completed from the run folder by the next attempt.
 """
 
 import hashlib
@@ -26,24 +26,27 @@ KEY = "raygest.key"
 
 
 def tracking_uri() -> str:
+    """Where MLflow keeps its records: MLFLOW_TRACKING_URI, or raygest's own SQLite store."""
     return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{_own_store()}"
 
 
 def shown_uri() -> str:
+    """The tracking URI without its password, for messages."""
     return without_passwords(tracking_uri())
 
 
 def connect() -> MlflowClient:
+    """A client for tracking and the registry. Creates raygest's own store on its first use."""
     storage.local_home().mkdir(parents=True, exist_ok=True)
-    with FileLock(
-        storage.local_home() / "mlflow.lock"
-    ):  # Processes race to create a new SQLite store's tables.
-        if tracking_uri() == f"sqlite:///{_own_store()}" and not _own_store().exists():
-            with storage.writing(
-                str(_own_store())
-            ) as path:  # A store that was killed half made would never open.
+    # Processes race to create a new SQLite store's tables.
+    with FileLock(storage.local_home() / "mlflow.lock"):
+        uri = tracking_uri()
+        own_store = _own_store()
+        if uri == f"sqlite:///{own_store}" and not own_store.exists():
+            # The store appears whole, since one that a kill left half made would never open.
+            with storage.writing(str(own_store)) as path:
                 MlflowClient(f"sqlite:///{path}")
-        return MlflowClient(tracking_uri(), tracking_uri())
+        return MlflowClient(tracking_uri=uri, registry_uri=uri)
 
 
 def metric_name(*parts: str) -> str:
@@ -52,7 +55,7 @@ def metric_name(*parts: str) -> str:
 
 
 def flatten(scores: Mapping[str, Any], *prefix: str) -> dict[str, float]:
-    """Nested numbers as metrics."""
+    """Nested scores as a flat dictionary of MLflow metrics. Those that are None are left out."""
     flat: dict[str, float] = {}
     for name, value in scores.items():
         if isinstance(value, Mapping):
@@ -63,7 +66,7 @@ def flatten(scores: Mapping[str, Any], *prefix: str) -> dict[str, float]:
 
 
 class Run:
-    """The MLflow run that has a key, created if there is none."""
+    """An MLflow run, which is found by its key, or created if no run has that key."""
 
     def __init__(
         self,
@@ -73,70 +76,85 @@ class Run:
         params: Mapping[str, Any],
         tags: Mapping[str, str],
     ) -> None:
-        self.client, self._key, self._params = client, key, params
+        self.client = client
+        self._key = key
+        self._params = params
         experiment = _experiment(client)
         found = client.search_runs([experiment], f"tags.`{KEY}` = '{key}'", max_results=1)
-        run = (
-            found[0]
-            if found
-            else client.create_run(experiment, tags={KEY: key, **tags}, run_name=name)
-        )
+        if found:
+            run = found[0]
+        else:
+            run = client.create_run(experiment, tags={KEY: key, **tags}, run_name=name)
         self.id: str = run.info.run_id
         self.artifact_uri: str = run.info.artifact_uri
         self.finished: bool = run.info.status == "FINISHED"
-        self._logged = {
-            name: max(m.step for m in client.get_metric_history(self.id, name))
-            for name in run.data.metrics
-            if not self.finished
-        }
+        self._last_steps: dict[str, int] = {}  # The last step that each metric has been logged at.
         if not self.finished:
-            client.update_run(self.id, "RUNNING")
-            client.log_batch(
-                self.id,
-                params=[Param(k, str(v)) for k, v in params.items() if k not in run.data.params],
-            )
+            self._resume(run)
+
+    def _resume(self, run: Any) -> None:
+        """Notes what the run already holds, marks it as running and logs the params it lacks."""
+        for metric in run.data.metrics:
+            history = self.client.get_metric_history(self.id, metric)
+            self._last_steps[metric] = max(point.step for point in history)
+        self.client.update_run(self.id, "RUNNING")
+        missing_params = [
+            Param(name, str(value))
+            for name, value in self._params.items()
+            if name not in run.data.params
+        ]
+        self.client.log_batch(self.id, params=missing_params)
 
     def child(self, name: str, params: Mapping[str, Any]) -> "Run":
+        """The run of this name under this one. It has this run's params as well as its own."""
         key = hashlib.sha256(f"{self._key}/{name}".encode()).hexdigest()
         return Run(
-            self.client, key, name, {**self._params, **params}, {"mlflow.parentRunId": self.id}
+            client=self.client,
+            key=key,
+            name=name,
+            params={**self._params, **params},
+            tags={"mlflow.parentRunId": self.id},
         )
 
     def log_curves(self, curves: Mapping[str, Sequence[Sequence[float]]]) -> None:
         """Logs the (step, value) points that lie past those already there."""
-        now = int(time.time() * 1000)
-        points = [
-            Metric(name, value, now, int(step))
-            for name, curve in curves.items()
-            for step, value in curve
-            if step > self._logged.get(name, -1)
-        ]
+        now_milliseconds = int(time.time() * 1000)
+        points = []
+        for name, curve in curves.items():
+            last_step = self._last_steps.get(name, -1)
+            for step, value in curve:
+                if step > last_step:
+                    points.append(Metric(name, value, timestamp=now_milliseconds, step=int(step)))
         if points and not self.finished:
             self.client.log_batch(self.id, points)
-            self._logged |= {point.key: point.step for point in points}
+            self._last_steps |= {point.key: point.step for point in points}
 
     def log_scores(self, scores: Mapping[str, float]) -> None:
+        """Logs each score at step 0, unless it is there already."""
         self.log_curves({name: [(0, value)] for name, value in scores.items()})
 
     def log_entries(self, entries: Sequence[VideoScores]) -> None:
-        """The mean scores of some videos, and their F1 for each gesture."""
-        self.log_scores(
-            flatten(means_by("mode", entries))
-            | flatten(means_by("mode", entries, "gestures"), "gesture_f1")
-        )
+        """Logs the mean scores of some videos, and their F1 for each gesture."""
+        scores = flatten(means_by("mode", entries))
+        gesture_scores = flatten(means_by("mode", entries, "gestures"), "gesture_f1")
+        self.log_scores(scores | gesture_scores)
 
     def log_file(self, location: str) -> None:
+        """Logs a file, on disk or on S3, as an artifact."""
         with tempfile.TemporaryDirectory() as scratch:
-            storage.copy(location, copy := storage.join(scratch, Path(location).name))
-            self.client.log_artifact(self.id, copy)
+            local_copy = storage.join(scratch, Path(location).name)
+            storage.copy(location, local_copy)
+            self.client.log_artifact(self.id, local_copy)
 
     def log_model(self, folder: str) -> None:
         """Logs a model's folder as the pyfunc `model`."""
         with tempfile.TemporaryDirectory() as scratch:
-            save_pyfunc(folder, packed := os.path.join(scratch, "model"))
+            packed = os.path.join(scratch, "model")
+            save_pyfunc(folder, packed)
             self.client.log_artifacts(self.id, packed, "model")
 
     def end(self, status: str = "FINISHED") -> None:
+        """Ends the run with a status. One that has finished stays finished."""
         if not self.finished:
             self.client.set_terminated(self.id, status)
             self.finished = status == "FINISHED"
@@ -147,16 +165,15 @@ def _own_store() -> Path:
 
 
 def _experiment(client: MlflowClient) -> str:
+    """The id of the experiment, which is created or restored if need be."""
     name = os.environ.get("MLFLOW_EXPERIMENT_NAME", "raygest")
     # A server decides where artifacts go. A bare database would put them in the working directory.
     is_server = not re.match(r"(sqlite|postgresql|mysql|mssql)\b", tracking_uri())
     with FileLock(storage.local_home() / "mlflow.lock"):
-        if experiment := client.get_experiment_by_name(name):
+        experiment = client.get_experiment_by_name(name)
+        if experiment is not None:
             if experiment.lifecycle_stage == "deleted":
                 client.restore_experiment(experiment.experiment_id)
             return str(experiment.experiment_id)
-        return str(
-            client.create_experiment(
-                name, None if is_server else storage.join(storage.home(), "artifacts")
-            )
-        )
+        artifacts = None if is_server else storage.join(storage.home(), "artifacts")
+        return str(client.create_experiment(name, artifact_location=artifacts))
