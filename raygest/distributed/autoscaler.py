@@ -1,10 +1,9 @@
 """The nodes that a cluster's autoscaler can start.
 
-Ray's API only knows the nodes that are up, so this reads what the autoscaler itself reads: the launcher's
-file or KubeRay's RayCluster, both of which the head alone can see.
+Ray's API only knows the nodes that are up, so this reads what the autoscaler itself reads: the
+launcher's file or KubeRay's RayCluster, both of which the head alone can see.
 """
 
-import itertools
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -24,28 +23,34 @@ Resources = Mapping[str, float]
 
 
 def startable_workers() -> list[Resources]:
-    """The worker nodes of the cluster at its largest, GPUs first. Without an autoscaler there are none."""
-    here = ray.get_runtime_context().get_node_id()
-    if not any(node["NodeID"] == here and HEAD in node["Resources"] for node in ray.nodes()):
-        return ray.get(ray.remote(num_cpus=0, resources={HEAD: 0.001})(startable_workers).remote())
+    """The resources of each worker node of the cluster at its largest, GPUs first.
+
+    Without an autoscaler there are none.
+    """
+    node_id = ray.get_runtime_context().get_node_id()
+    is_head = any(node["NodeID"] == node_id and HEAD in node["Resources"] for node in ray.nodes())
+    if not is_head:
+        task_on_head = ray.remote(num_cpus=0, resources={HEAD: 0.001})(startable_workers)
+        return ray.get(task_on_head.remote())
     return workers_of(_launcher_config() or kuberay_config())
 
 
 def workers_of(config: Mapping[str, Any]) -> list[Resources]:
-    kinds = sorted(
-        config.get("available_node_types", {}).values(),
-        key=lambda k: -k.get("resources", {}).get("GPU", 0),
-    )
-    most = config.get("max_workers", 0)
-    nodes = (
-        [kind.get("resources", {})] * min(kind.get("max_workers", most), MOST_NODES_OF_A_KIND)
-        for kind in kinds
-    )
-    return list(itertools.chain(*nodes))[:most]
+    """The resources of each worker node that an autoscaler's config allows, GPUs first."""
+    node_types = config.get("available_node_types", {}).values()
+    cluster_limit = config.get("max_workers", 0)
+    workers: list[Resources] = []
+    for node_type in sorted(node_types, key=_gpus_of, reverse=True):
+        count = min(node_type.get("max_workers", cluster_limit), MOST_NODES_OF_A_KIND)
+        workers += [node_type.get("resources", {})] * count
+    return workers[:cluster_limit]
 
 
 def kuberay_config() -> dict[str, Any]:
-    """KubeRay lets the head's pod read its RayCluster if it autoscales."""
+    """The autoscaler's config for this KubeRay cluster. It is empty if the cluster cannot grow.
+
+    KubeRay lets the head's pod read its RayCluster if it autoscales.
+    """
     if "RAY_CLUSTER_NAME" not in os.environ or not environment.has_cluster():
         return {}
     import requests
@@ -53,9 +58,8 @@ def kuberay_config() -> dict[str, Any]:
 
     try:
         namespace = Path(node_provider.IN_CLUSTER_TOKEN_PATH).with_name("namespace").read_text()
-        cluster = node_provider.KubernetesHttpApiClient(namespace).get(
-            f"rayclusters/{os.environ['RAY_CLUSTER_NAME']}"
-        )
+        kubernetes = node_provider.KubernetesHttpApiClient(namespace)
+        cluster = kubernetes.get(f"rayclusters/{os.environ['RAY_CLUSTER_NAME']}")
     except FileNotFoundError:
         return {}
     except requests.RequestException as error:
@@ -64,18 +68,25 @@ def kuberay_config() -> dict[str, Any]:
         raise RaygestError(
             f"Kubernetes did not say whether the cluster can grow ({one_line(error)})"
         ) from None
-    grows = cluster["spec"].get("enableInTreeAutoscaling")
-    return autoscaling_config._derive_autoscaling_config_from_ray_cr(cluster) if grows else {}
+    if not cluster["spec"].get("enableInTreeAutoscaling"):
+        return {}
+    return autoscaling_config._derive_autoscaling_config_from_ray_cr(cluster)
+
+
+def _gpus_of(node_type: Mapping[str, Any]) -> float:
+    return node_type.get("resources", {}).get("GPU", 0)
 
 
 def _launcher_config() -> dict[str, Any]:
-    """The file that this cluster's monitor was started with."""
+    """The config that this cluster's monitor was started with. It is empty if there is none."""
     session = ray.get_runtime_context().get_session_name()
     for process in psutil.process_iter(["cmdline"]):
-        options = dict(word.split("=", 1) for word in process.info["cmdline"] or () if "=" in word)
-        if (
-            "--autoscaling-config" in options
-            and session in Path(options.get("--logs-dir", "")).parts
-        ):
-            return yaml.safe_load(Path(options["--autoscaling-config"]).expanduser().read_text())
+        words = process.info["cmdline"] or ()
+        options = dict(word.split("=", 1) for word in words if "=" in word)
+        if "--autoscaling-config" not in options:
+            continue
+        logs_folder = Path(options.get("--logs-dir", ""))
+        if session in logs_folder.parts:
+            config_file = Path(options["--autoscaling-config"]).expanduser()
+            return yaml.safe_load(config_file.read_text())
     return {}

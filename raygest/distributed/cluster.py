@@ -17,21 +17,21 @@ from raygest.errors import InputError, RaygestError, one_line
 
 # No secrets are passed on, since a runtime environment is shown in Ray's logs.
 PASSED_ON = ("RAYGEST_CACHE_GIB", "RAYGEST_CHECKPOINT_SECONDS")
-LONGEST_TEMPORARY_FOLDER = (
-    19  # Ray's sockets lie 84 bytes below it, and their paths cannot pass 103.
-)
+# In bytes. Ray's sockets lie 84 bytes below the folder, and their paths cannot pass 103.
+LONGEST_TEMPORARY_FOLDER = 19
 
 
 @contextmanager
 def connected() -> Iterator[None]:
+    """Connects to Ray for the length of the block. An existing connection is left as it is."""
     if ray.is_initialized():
         yield
         return
-    variables = environment.WORKERS | {
-        name: os.environ[name] for name in PASSED_ON if name in os.environ
-    }
-    usual = tempfile.gettempdir()
-    parent = usual if len(os.fsencode(usual)) <= LONGEST_TEMPORARY_FOLDER else "/tmp"
+    passed_on = {name: os.environ[name] for name in PASSED_ON if name in os.environ}
+    variables = environment.WORKERS | passed_on
+    parent = tempfile.gettempdir()
+    if len(os.fsencode(parent)) > LONGEST_TEMPORARY_FOLDER:
+        parent = "/tmp"
     with tempfile.TemporaryDirectory(
         prefix="ray", dir=parent, ignore_cleanup_errors=True
     ) as scratch:
@@ -46,23 +46,21 @@ def connected() -> Iterator[None]:
 
 
 def _join(variables: dict[str, str]) -> None:
+    """Joins the cluster at RAY_ADDRESS, with these environment variables for the workers."""
     address = os.environ["RAY_ADDRESS"]
     if "://" in address:
         raise InputError(
-            f"RAY_ADDRESS={address}: a job must run on the cluster; use `ray job submit jobs/louo.py`"
+            f"RAY_ADDRESS={address}: a job must run on the cluster; "
+            "use `ray job submit jobs/louo.py`"
         )
     # Ray refuses a variable that the job was submitted with, even at the same value.
-    submitted = (
-        json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}")).get("runtime_env") or {}
-    )
-    variables = {
-        name: value
-        for name, value in variables.items()
-        if name not in submitted.get("env_vars", ())
-    }
+    job_config = json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}"))
+    job_runtime_env = job_config.get("runtime_env") or {}
+    submitted = job_runtime_env.get("env_vars", ())
+    variables = {name: value for name, value in variables.items() if name not in submitted}
     try:
         host, _, port = address.rpartition(":")
-        if port.isdecimal():  # Ray would knock for minutes.
+        if port.isdecimal():  # Ray itself would retry a dead address for minutes.
             socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
         ray.init(runtime_env={"env_vars": variables})
     except OSError as error:
@@ -70,7 +68,9 @@ def _join(variables: dict[str, str]) -> None:
 
 
 def _start(variables: dict[str, str], scratch: str) -> None:
-    # Ray's head probes the clouds' metadata addresses unless this file is in its home. Workers get the real home.
+    """Starts a private Ray in the scratch folder, with these environment variables for workers."""
+    # Ray's head probes the clouds' metadata addresses unless this file is in its home.
+    # Workers get the real home.
     Path(scratch, "ray_bootstrap_config.yaml").write_text("{}")
     runtime_env = {"env_vars": variables | {"HOME": str(Path.home())}}
     with patch.dict(

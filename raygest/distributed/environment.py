@@ -24,7 +24,8 @@ TUNE = {
 }
 WORKERS = {
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.25",
-    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # A process for each trial, of no use beside timed checkpoints.
+    # The watcher costs a process for each trial, and is of no use beside timed checkpoints.
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
     "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "120",
     "THP_MEM_ALLOC_ENABLE": "1",  # Huge pages for torch's large CPU tensors.
 }
@@ -36,7 +37,10 @@ def has_cluster() -> bool:
 
 
 def prepare() -> None:
-    """Switches telemetry off. A Ray that we start will listen on loopback only, and demand a token."""
+    """Sets the variables above that the user has not set, which switches telemetry off.
+
+    A Ray that we start will listen on loopback only, and demand a token.
+    """
     for name, value in (QUIET | MLFLOW | TUNE | WORKERS).items():
         os.environ.setdefault(name, value)
     if not has_cluster():

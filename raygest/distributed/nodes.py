@@ -22,31 +22,31 @@ T = TypeVar("T")
 def survey(folders: Sequence[str], files: Sequence[str], say: Callable[[str], None]) -> list[Node]:
     """The nodes that may run trials. Those that are up must all see the folders and the files.
 
-    If the cluster can have GPUs, this waits for the first of them rather than settle for the head's CPUs.
+    If the cluster can have GPUs, this waits for the first of them rather than settle for the
+    head's CPUs.
     """
-    nodes, gpu_memory = _largest_cluster(), 0
+    nodes = _largest_cluster()
+    gpu_memory = 0
     if any(node.gpus for node in nodes):
-        if not (gpu_memory := _once_there_is("GPU", _gpu_memory_bytes, say)):
+        gpu_memory = _run_on_node_with("GPU", _gpu_memory_bytes, say)
+        if not gpu_memory:
             raise InputError(
-                "Ray reports a GPU that torch cannot use; install a CUDA build of torch for the driver"
+                "Ray reports a GPU that torch cannot use; "
+                "install a CUDA build of torch for the driver"
             )
     elif any(node.cpus for node in nodes) and not ray.cluster_resources().get("CPU"):
-        _once_there_is("CPU", lambda: None, say)
-    if (
-        len(
-            addresses := {
-                node["NodeID"]: node["NodeManagerAddress"] for node in ray.nodes() if node["Alive"]
-            }
-        )
-        > 1
-    ):
+        _run_on_node_with("CPU", lambda: None, say)
+    alive = [node for node in ray.nodes() if node["Alive"]]
+    addresses = {node["NodeID"]: node["NodeManagerAddress"] for node in alive}
+    if len(addresses) > 1:
         _require_shared(folders, files, addresses)
     return [replace(node, gpu_memory_bytes=gpu_memory) for node in nodes]
 
 
 def require_room(placement: Placement) -> None:
-    """For when nodes have been lost since the placement was made."""
-    if sum(map(placement.workers_on, _largest_cluster())) < placement.workers:
+    """Raises if so many nodes have been lost since the placement was made that no fold fits."""
+    room = sum(placement.workers_on(node) for node in _largest_cluster())
+    if room < placement.workers:
         raise RaygestError(
             f"the cluster has lost the room for one fold ({placement}); repeat the command to go on"
         )
@@ -58,61 +58,86 @@ def this_node() -> dict[str, str]:
 
 
 def _largest_cluster() -> list[Node]:
+    """The nodes that are up, or the head and all startable workers, whichever offers more."""
     alive = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    grown = [resources for resources in alive if HEAD in resources] + startable_workers()
-    clusters = (list(map(_node, cluster)) for cluster in (alive, grown))
-    return max(
-        clusters,
-        key=lambda nodes: (sum(node.gpus for node in nodes), sum(node.cpus for node in nodes)),
-    )
+    head = [resources for resources in alive if HEAD in resources]
+    nodes_now = [_node(resources) for resources in alive]
+    nodes_when_grown = [_node(resources) for resources in head + startable_workers()]
+    return max(nodes_now, nodes_when_grown, key=_gpus_and_cpus)
+
+
+def _gpus_and_cpus(nodes: Sequence[Node]) -> tuple[int, float]:
+    gpus = sum(node.gpus for node in nodes)
+    cpus = sum(node.cpus for node in nodes)
+    return gpus, cpus
 
 
 def _node(resources: Resources) -> Node:
     cpus = resources.get("CPU", 0)
-    return Node(cpus, resources.get("memory", 4 * GIB * cpus), int(resources.get("GPU", 0)))
+    return Node(
+        cpus=cpus,
+        memory_bytes=resources.get("memory", 4 * GIB * cpus),
+        gpus=int(resources.get("GPU", 0)),
+    )
 
 
-def _once_there_is(resource: str, question: Callable[[], T], say: Callable[[str], None]) -> T:
-    """The answer from a node that has the resource. The pending task is what makes an autoscaler start one."""
-    cpus, gpus = (0, 0.01) if resource == "GPU" else (0.01, 0)
-    answer = ray.remote(num_cpus=cpus, num_gpus=gpus, max_calls=1)(question).remote()
-    patience = 30 if ray.available_resources().get(resource) else 0
-    while not ray.wait([answer], timeout=patience)[0]:
+def _run_on_node_with(resource: str, function: Callable[[], T], say: Callable[[str], None]) -> T:
+    """Calls a function on a node that has a "GPU" or a "CPU", and waits for one if need be.
+
+    The pending task is what makes an autoscaler start such a node.
+    """
+    if resource == "GPU":
+        as_task = ray.remote(num_cpus=0, num_gpus=0.01, max_calls=1)
+    else:
+        as_task = ray.remote(num_cpus=0.01, num_gpus=0, max_calls=1)
+    result = as_task(function).remote()
+    seconds_until_notice = 30 if ray.available_resources().get(resource) else 0
+    while True:
+        ready, _ = ray.wait([result], timeout=seconds_until_notice)
+        if ready:
+            return ray.get(result)
         say(
-            f"Waiting for a {resource}: the cluster has been asked for one, and none is up and free yet."
+            f"Waiting for a {resource}: the cluster has been asked for one, "
+            "and none is up and free yet."
         )
-        patience = WAITING_NOTICE_SECONDS
-    return ray.get(answer)
+        seconds_until_notice = WAITING_NOTICE_SECONDS
 
 
 def _gpu_memory_bytes() -> int:
     import torch
 
-    return int(torch.cuda.get_device_properties(0).total_memory) if torch.cuda.is_available() else 0
+    if not torch.cuda.is_available():
+        return 0
+    return int(torch.cuda.get_device_properties(0).total_memory)
 
 
 def _require_shared(
     folders: Sequence[str], files: Sequence[str], addresses: Mapping[str, str]
 ) -> None:
+    """Raises unless every node sees the files, and a marker that is written to each folder."""
     markers = {folder: storage.join(folder, f".seen-{uuid.uuid4().hex}") for folder in folders}
-    look, signs = ray.remote(num_cpus=0)(_first_unseen), markers | {file: file for file in files}
+    expected_files = markers | {file: file for file in files}
+    look = ray.remote(num_cpus=0)(_first_unseen)
     try:
         for marker in markers.values():
             storage.write_bytes(marker, b"")
-        answers = ray.get(
-            [look.options(label_selector={NODE_ID: node}).remote(signs) for node in addresses]
-        )
+        tasks = [
+            look.options(label_selector={NODE_ID: node_id}).remote(expected_files)
+            for node_id in addresses
+        ]
+        unseen_by_node = ray.get(tasks)
     finally:
         for marker in markers.values():
             storage.remove(marker)
-    for address, answer in zip(addresses.values(), answers, strict=True):
-        if answer:
-            raise InputError(f"{answer[0]}: the node {address} cannot see this ({answer[1]})")
+    for address, unseen in zip(addresses.values(), unseen_by_node, strict=True):
+        if unseen:
+            location, reason = unseen
+            raise InputError(f"{location}: the node {address} cannot see this ({reason})")
 
 
-def _first_unseen(signs: Mapping[str, str]) -> tuple[str, str] | None:
-    """A location whose file is not there for this node, and why."""
-    for location, file in signs.items():
+def _first_unseen(expected_files: Mapping[str, str]) -> tuple[str, str] | None:
+    """The first location whose file this node cannot see, and the reason."""
+    for location, file in expected_files.items():
         try:
             if not storage.is_file(file):
                 return location, UNSHARED
