@@ -1,4 +1,7 @@
-"""3x3x3 convolutions. A GPU leaves them to cuDNN; a CPU has two faster ways to the same result."""
+"""3x3x3 convolutions.
+
+A GPU leaves them to cuDNN; a CPU has two faster ways to the same result.
+"""
 
 from functools import cache
 from typing import TypeVar
@@ -15,33 +18,47 @@ Network = TypeVar("Network", bound=nn.Module)
 
 
 class Conv(nn.Conv3d):
+    """A padded 3D convolution without bias, which on a CPU picks the fastest way for its input.
+
+    Setting `stock` makes it always use torch's own convolution.
+    """
+
     def __init__(self, inputs: int, outputs: int, kernel: int, stride: int = 1) -> None:
-        super().__init__(inputs, outputs, kernel, stride, kernel // 2, bias=False)
+        super().__init__(
+            inputs, outputs, kernel_size=kernel, stride=stride, padding=kernel // 2, bias=False
+        )
         self.stock = False
 
     def reset_parameters(self) -> None:
+        """Draws new initial weights."""
         initialise(self.weight)
 
     def forward(self, x: Tensor) -> Tensor:
+        """Convolves a batch of shape [B, C, T, H, W]."""
         if self.stock or not x.is_cpu or self.kernel_size[0] != 3:
             return super().forward(x)
-        channels, frames, stride = x.shape[1], x.shape[2], self.stride[0]
-        # For two frames this is a matter of correctness too: oneDNN's bf16 weight gradient is garbage there.
-        if frames <= 2 * stride or x.numel() < channels**2:
-            return as_matrix_product(x, self.weight, self.bias, stride)
-        if stride == 1 and channels >= WINOGRAD_MIN_CHANNELS and x.dtype.itemsize >= 4:
+        channels, frames = x.shape[1:3]
+        stride = self.stride[0]
+        # For two frames this is a matter of correctness too: oneDNN's bf16 weight gradient is
+        # garbage there.
+        is_small = frames <= 2 * stride or x.numel() < channels**2
+        if is_small:
+            return as_matrix_product(x, self.weight, self.bias, stride=stride)
+        has_32_bits = x.dtype.itemsize >= 4
+        if stride == 1 and channels >= WINOGRAD_MIN_CHANNELS and has_32_bits:
             return winograd_in_time(x, self.weight, self.bias)
         return super().forward(x)
 
 
 def initialise(weight: Tensor) -> None:
-    if (
-        not weight.is_meta
-    ):  # A model that is being loaded would only pay seconds to import torch's compiler.
+    """Kaiming initialisation of a convolution's weight, in place."""
+    # A model that is being loaded would only pay seconds to import torch's compiler.
+    if not weight.is_meta:
         nn.init.kaiming_normal_(weight, mode="fan_out")
 
 
 def channels_last(network: Network) -> Network:
+    """Puts a network's convolution weights in channels-last layout, and returns the network."""
     for parameter in network.parameters():
         if parameter.ndim > 3:
             layout = torch.channels_last if parameter.ndim == 4 else torch.channels_last_3d
@@ -50,47 +67,66 @@ def channels_last(network: Network) -> Network:
 
 
 def as_matrix_product(x: Tensor, weight: Tensor, bias: Tensor | None, stride: int) -> Tensor:
-    """For small maps, where oneDNN would spend longer rearranging the weights than using them."""
-    padded = F.pad(x.permute(0, 2, 3, 4, 1), (0, 0, 1, 1, 1, 1, 1, 1))
-    places = torch.arange(padded.shape[1:4].numel()).view(padded.shape[1:4])
+    """A 3x3x3 convolution as one product of the input's patches and the weights (im2col).
+
+    It is for small maps, where oneDNN would spend longer rearranging the weights than using them.
+    """
+    padded = F.pad(x.permute(0, 2, 3, 4, 1), (0, 0, 1, 1, 1, 1, 1, 1))  # [B, T, H, W, C]
+    padded_shape = padded.shape[1:4]
+    places = torch.arange(padded_shape.numel()).view(padded_shape)
     cubes = places.unfold(0, 3, stride).unfold(1, 3, stride).unfold(2, 3, stride)
-    patches = (
-        padded.flatten(1, 3).index_select(1, cubes.flatten()).view(len(x), *cubes.shape[:3], -1)
-    )
-    return F.linear(patches, weight.permute(0, 2, 3, 4, 1).flatten(1), bias).permute(0, 4, 1, 2, 3)
+    output_shape = cubes.shape[:3]
+    patches = padded.flatten(1, 3).index_select(1, cubes.flatten())
+    patches = patches.view(len(x), *output_shape, -1)
+    weight_matrix = weight.permute(0, 2, 3, 4, 1).flatten(1)
+    return F.linear(patches, weight_matrix, bias).permute(0, 4, 1, 2, 3)
 
 
 def winograd_in_time(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """Four output frames from six 2D convolutions instead of twelve. It needs 32-bit precision."""
+    """A 3x3x3 convolution at stride 1, by Winograd's algorithm along the time axis.
+
+    Four output frames take six 2D convolutions instead of twelve. It needs 32-bit precision.
+    """
     batch, channels, frames, height, width = x.shape
     to_tiles, to_kernels, from_tiles = (matrix.to(x.dtype) for matrix in _transforms(frames))
     tiles = to_tiles @ x.permute(2, 0, 3, 4, 1).reshape(frames, -1)
     tiles = tiles.view(6, -1, height, width, channels).permute(0, 1, 4, 2, 3)
     kernels = to_kernels @ weight.permute(2, 0, 3, 4, 1).flatten(1)
     kernels = kernels.view(6, -1, 3, 3, channels).permute(0, 1, 4, 2, 3)
-    products = [
+    points = (*POINTS, None)  # None stands for infinity.
+    products = []
+    for point, tile, kernel in zip(points, tiles.unbind(), kernels.unbind(), strict=True):
         # All four outputs take the product at the point 1 as it is, so the bias goes there.
-        F.conv2d(tile, kernel, bias if point == 1 else None, padding=1).permute(0, 2, 3, 1)
-        for point, tile, kernel in zip(
-            (*POINTS, None), tiles.unbind(), kernels.unbind(), strict=True
-        )
-    ]
-    y = (from_tiles @ torch.stack(products).flatten(1)).view(
-        4, frames // 4, batch, height, width, -1
-    )
-    return y.permute(2, 1, 0, 3, 4, 5).flatten(1, 2).permute(0, 4, 1, 2, 3)
+        bias_at_point = bias if point == 1 else None
+        product = F.conv2d(tile, kernel, bias_at_point, padding=1)
+        products.append(product.permute(0, 2, 3, 1))
+    output = from_tiles @ torch.stack(products).flatten(1)
+    output = output.view(4, frames // 4, batch, height, width, -1)
+    output = output.permute(2, 1, 0, 3, 4, 5).flatten(1, 2)  # [B, T, H, W, C]
+    return output.permute(0, 4, 1, 2, 3)
 
 
 @cache
 def _transforms(frames: int) -> tuple[Tensor, Tensor, Tensor]:
-    """The matrices that take frames to tiles, take a kernel's three taps to six, and bring products back."""
+    """Winograd's three matrices.
 
-    def evaluation(terms: int) -> Tensor:
-        rows = [[point**power for power in range(terms)] for point in POINTS] + [
-            [0] * (terms - 1) + [1]
-        ]
-        return torch.tensor(rows, dtype=torch.float64)
+    They take frames to tiles, take a kernel's three taps to six, and bring products back to frames.
+    """
+    one_tile = _vandermonde(6).inverse().T
+    tiles = []
+    for start in range(0, frames, 4):
+        over_padded_frames = F.pad(one_tile, (start, frames - 4 - start))
+        tiles.append(over_padded_frames[:, 1:-1])
+    to_tiles = torch.stack(tiles, dim=1).flatten(0, 1)
+    to_kernels = _vandermonde(3)
+    from_tiles = _vandermonde(4).T
+    return to_tiles, to_kernels, from_tiles
 
-    one_tile = evaluation(6).inverse().T
-    tiles = [F.pad(one_tile, (start, frames - 4 - start))[:, 1:-1] for start in range(0, frames, 4)]
-    return torch.stack(tiles, 1).flatten(0, 1), evaluation(3), evaluation(4).T
+
+def _vandermonde(terms: int) -> Tensor:
+    """The matrix that evaluates a polynomial of so many terms at POINTS and at infinity."""
+    rows = []
+    for point in POINTS:
+        rows.append([point**power for power in range(terms)])
+    at_infinity = [0] * (terms - 1) + [1]
+    return torch.tensor([*rows, at_infinity], dtype=torch.float64)
