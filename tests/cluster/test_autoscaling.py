@@ -32,7 +32,7 @@ COMMANDS = (
 
 @contextmanager
 def autoscaling_head(folder, cpus, worker):
-    """Ray's own autoscaler, with its provider that starts each node as processes on this machine."""
+    """Ray's own autoscaler, with its provider that starts each node as local processes."""
     (port,) = free_ports(1)
     provider = {"type": "external", "module": f"{fake.__name__}.FakeMultiNodeProvider"}
     provider |= {

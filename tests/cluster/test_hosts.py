@@ -1,4 +1,7 @@
-"""A head and two workers on separate hosts, which share only S3 and MLflow. The tests run in order."""
+"""A head and two workers on separate hosts, which share only S3 and MLflow.
+
+The tests run in order.
+"""
 
 import os
 import re
@@ -95,7 +98,8 @@ def test_pixels_cross_to_a_host_once_and_not_once_a_snippet(lab):
     for worker, earlier in zip(lab.workers, before, strict=True):
         received = worker.received_bytes() - earlier
         print(
-            f"{worker.address} received {received:,} bytes in 80 steps; store {stored:,}, snippets {snippets:,}"
+            f"{worker.address} received {received:,} bytes in 80 steps; "
+            f"store {stored:,}, snippets {snippets:,}"
         )
         assert stored < received < 2 * stored < snippets / 5
 

@@ -29,7 +29,8 @@ def work(recording):
     return os._exit(1) if recording.user == "B" else 1 / 0 if recording.user == "C" else "done"
 
 with connected():
-    outcomes = {r.name: str(outcome) for r, outcome in map_videos(work, read_dataset(sys.argv[1]).recordings, %s)}
+    results = map_videos(work, read_dataset(sys.argv[1]).recordings, %s)
+    outcomes = {r.name: str(outcome) for r, outcome in results}
 print(json.dumps(outcomes))
 """
 

@@ -1,4 +1,7 @@
-"""Separate hosts on this machine: each has its own network, processes and disk. It takes root and `ip`."""
+"""Separate hosts on this machine: each has its own network, processes and disk.
+
+It takes root and `ip`.
+"""
 
 import os
 import subprocess
@@ -65,14 +68,20 @@ def bridge():
 
 @contextmanager
 def ray_hosts(folder, variables, *options):
-    """A Ray node for each list of options, the first being the head. They have no route beyond the bridge."""
+    """A Ray node for each list of options, the first being the head.
+
+    They have no route beyond the bridge.
+    """
     variables = variables | {"HOME": DISK, "TMPDIR": DISK, "PATH": f"{BIN}:{os.environ['PATH']}"}
     variables |= {
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": "a-token-of-the-tests",
         "RAY_ADDRESS": "10.213.0.2:6379",
     }
-    boot = f"mount -t tmpfs disk {DISK} && echo {{}} > {DISK}/ray_bootstrap_config.yaml && exec sleep infinity"
+    boot = (
+        f"mount -t tmpfs disk {DISK} && echo {{}} > {DISK}/ray_bootstrap_config.yaml "
+        "&& exec sleep infinity"
+    )
     with ExitStack() as stack:
         hosts = []
         for number, own in enumerate(options, 2):
@@ -116,7 +125,8 @@ def ray_hosts(folder, variables, *options):
             host.run(
                 "sh",
                 "-ec",
-                f"ip address add {host.address}/24 dev eth0; ip link set eth0 up; ip link set lo up",
+                f"ip address add {host.address}/24 dev eth0; "
+                "ip link set eth0 up; ip link set lo up",
             ).check_returncode()
             role = "--address=10.213.0.2:6379" if hosts else "--head"
             stack.enter_context(

@@ -1,4 +1,7 @@
-"""A relay in front of one of the tests' own servers, which can count bytes, answer 503, break off or go away."""
+"""A relay in front of one of the tests' own servers.
+
+It can count bytes, answer 503, break off or go away.
+"""
 
 import itertools
 import math
@@ -7,7 +10,10 @@ import threading
 from contextlib import suppress
 from urllib.parse import urlsplit
 
-BUSY = b"HTTP/1.1 503 Slow Down\r\nConnection: close\r\nContent-Length: 36\r\n\r\n<Error><Code>SlowDown</Code></Error>"
+BUSY = (
+    b"HTTP/1.1 503 Slow Down\r\nConnection: close\r\nContent-Length: 36\r\n\r\n"
+    b"<Error><Code>SlowDown</Code></Error>"
+)
 METHODS = (b"GET ", b"PUT ", b"POST ", b"HEAD ", b"DELETE ")
 
 

@@ -74,7 +74,10 @@ def running(command, log, **options):
 
 @contextmanager
 def s3_server(folder, host="127.0.0.1"):
-    """SeaweedFS, or moto for those who lack it. Yields the AWS variables; the bucket `raygest` exists."""
+    """SeaweedFS, or moto for those who lack it.
+
+    Yields the AWS variables; the bucket `raygest` exists.
+    """
     port, *others = free_ports(8)
     variables = {
         "AWS_ACCESS_KEY_ID": "tester",
