@@ -1,7 +1,8 @@
+"""Benchmarks of raygest beside the best stock alternative."""
+
 import os
 
 from raygest.distributed import environment
 
-os.environ.update(
-    environment.WORKERS
-)  # Before torch loads, so that the baselines get huge pages too.
+# Before torch loads, so that the baselines get huge pages too.
+os.environ.update(environment.WORKERS)

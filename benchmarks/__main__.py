@@ -1,7 +1,4 @@
-"""Times raygest beside the best stock alternative, on real frames, and prints Markdown tables.
-
-python -m benchmarks DATA [SECTION...] [--size N] [--batch N]
-"""
+"""Times raygest beside the best stock alternative, on real frames, and prints Markdown tables."""
 
 import argparse
 import os
@@ -10,68 +7,94 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import engine, jobs, usage
-from benchmarks.bench import Bench
-from raygest.config import Recipe
+from benchmarks import jobs, networks, usage
+from benchmarks.bench import Bench, Row
+from raygest.config import Recipe, load_recipe
 from raygest.device import Hardware
 
 SECTIONS = {
-    section.__name__: section
-    for section in (
-        engine.training,
-        engine.inference,
-        engine.latency,
-        engine.profile,
-        engine.store,
-        jobs.ray,
-        jobs.trial,
-        jobs.memory,
-        jobs.study,
-        usage.prediction,
-        usage.files,
-        usage.listing,
-    )
+    "training": networks.training,
+    "inference": networks.inference,
+    "latency": networks.latency,
+    "profile": networks.profile,
+    "store": networks.store,
+    "ray": jobs.ray,
+    "trial": jobs.trial,
+    "memory": jobs.memory,
+    "study": jobs.study,
+    "prediction": usage.prediction,
+    "files": usage.files,
+    "listing": usage.listing,
 }
+ONLY_3D = ("training", "inference", "latency")  # Their baseline is the stock 3D network.
 
 
 def main() -> None:
+    """Runs the sections that the command line names."""
     hardware = Hardware.best()
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", help="a JIGSAWS task folder or a manifest, on disk")
-    parser.add_argument(
-        "sections",
-        nargs="*",
-        help=f"any of {', '.join(SECTIONS)}; by default all that suit the device",
-    )
-    parser.add_argument("--size", type=int, default=224 if hardware.is_gpu else 112)
-    parser.add_argument("--batch", type=int, default=32 if hardware.is_gpu else 4)
-    parser.add_argument(
-        "--seconds", type=float, default=3, help="the least time spent on each timing"
-    )
-    parser.add_argument(
-        "--minutes", type=float, default=60, help="the length of the long video to predict"
-    )
-    options = parser.parse_args()
-    if unknown := set(options.sections) - set(SECTIONS):
-        parser.error(f"no such section: {', '.join(unknown)}")
-    unsuited = {"study": not hardware.is_gpu, "listing": "RAYGEST_BENCHMARK_S3" not in os.environ}
-    names = options.sections or [name for name in SECTIONS if not unsuited.get(name)]
-
-    print(f"{hardware}; torch {torch.__version__}; {options.size} px; batch {options.batch}")
-    recipe = Recipe(size=options.size, batch_size=options.batch, init="random")
+    options = _parse()
+    recipe = _recipe(options, hardware)
+    hardware = Hardware.best(precision=recipe.precision)
+    print(f"{hardware}; torch {torch.__version__}; {recipe.size} px; batch {recipe.batch_size}")
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(
-            options.data, recipe, hardware, Path(scratch), options.seconds, options.minutes
+            data=options.data,
+            recipe_name=options.recipe,
+            recipe=recipe,
+            hardware=hardware,
+            scratch=Path(scratch),
+            seconds=options.seconds,
+            minutes=options.minutes,
         )
-        for name in names:
-            print(
-                f"\n{SECTIONS[name].__doc__}\n\n| {name.capitalize()} | Measured | Ratio |\n| --- | ---: | --- |"
-            )
+        for name in options.sections or _suitable_sections(recipe, hardware):
+            print(f"\n{SECTIONS[name].__doc__}\n")
+            print(f"| {name.capitalize()} | Measured | Ratio |\n| --- | ---: | --- |")
             for row in SECTIONS[name](bench):
-                digits = 0 if row.value >= 100 else 1 if row.value >= 10 else 2
-                print(
-                    f"| {row.what} | {row.value:,.{digits}f} {row.unit} | {row.ratio} |", flush=True
-                )
+                print(_as_markdown(row), flush=True)
+
+
+def _parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("data", help="a JIGSAWS task folder or a manifest, on disk")
+    parser.add_argument("sections", nargs="*", help=f"any of {', '.join(SECTIONS)}")
+    parser.add_argument("--recipe", default="fast")
+    parser.add_argument("--size", type=int, help="for the 3D network: 224 on a GPU, else 112")
+    parser.add_argument("--batch", type=int, help="for the 3D network: 32 on a GPU, else 4")
+    parser.add_argument("--seconds", type=float, default=3, help="the least time for each timing")
+    parser.add_argument("--minutes", type=float, default=60, help="the length of the long video")
+    options = parser.parse_args()
+    for name in options.sections:
+        if name not in SECTIONS:
+            parser.error(f"no such section: {name}")
+        if name in ONLY_3D and load_recipe(options.recipe).network != "3d":
+            parser.error(f"the section {name} needs a recipe with network=3d")
+    return options
+
+
+def _recipe(options: argparse.Namespace, hardware: Hardware) -> Recipe:
+    recipe = load_recipe(options.recipe)
+    size, batch = recipe.size, recipe.batch_size
+    if recipe.network == "3d":
+        size, batch = (224, 32) if hardware.is_gpu else (112, 4)
+    return recipe.updated(
+        {"size": options.size or size, "batch_size": options.batch or batch, "init": "random"}
+    )
+
+
+def _suitable_sections(recipe: Recipe, hardware: Hardware) -> list[str]:
+    unsuitable = set()
+    if recipe.network != "3d":
+        unsuitable.update(ONLY_3D)
+    elif not hardware.is_gpu:
+        unsuitable.add("study")
+    if "RAYGEST_BENCHMARK_S3" not in os.environ:
+        unsuitable.add("listing")
+    return [name for name in SECTIONS if name not in unsuitable]
+
+
+def _as_markdown(row: Row) -> str:
+    value = f"{row.value:,.0f}" if row.value >= 100 else f"{row.value:#.3g}"
+    return f"| {row.what} | {value} {row.unit} | {row.ratio} |"
 
 
 if __name__ == "__main__":

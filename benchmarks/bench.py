@@ -13,56 +13,66 @@ import torch
 
 from raygest.config import Recipe
 from raygest.data.dataset import Dataset, read_dataset
-from raygest.data.folds import make_folds
+from raygest.data.folds import Fold, make_folds
+from raygest.data.framing import centre
 from raygest.data.store import ensure_stored
-from raygest.data.video import centre
 from raygest.device import Hardware
 from raygest.training.job import FoldJob
 
+GPU_WARM_UP_CALLS = 6
+
 
 class Row(NamedTuple):
+    """One measurement."""
+
     what: str
     value: float
     unit: str
     ratio: str = ""
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Bench:
+    """The settings of a benchmark run, with real frames to run it on."""
+
     data: str
+    recipe_name: str
     recipe: Recipe
     hardware: Hardware
     scratch: Path
-    seconds: float  # For each timing.
-    minutes: float  # Of the long video.
+    seconds: float
+    """The least time for each timing."""
+    minutes: float
+    """The length of the long video."""
 
     @cached_property
     def dataset(self) -> Dataset:
+        """DATA, checked."""
         dataset = read_dataset(self.data)
         dataset.require_sound()
         return dataset
 
     @cached_property
     def job(self) -> FoldJob:
-        """A fold of three real training videos and one to predict."""
-        fold = make_folds(self.dataset)[0]
-        fold = type(fold)(fold.name, fold.train[:3], fold.test[:1])
-        clips = {
-            r.sha256: ensure_stored(str(self.scratch), self.recipe, r)[0]
-            for r in (*fold.train, *fold.test)
-        }
-        return FoldJob.of(fold, 0, self.recipe, clips, None, str(self.scratch / "fold"))
+        """A fold of three real training videos."""
+        recordings = make_folds(self.dataset)[0].train[:3]
+        stored = {}
+        for recording in recordings:
+            stored[recording.sha256], _ = ensure_stored(str(self.scratch), self.recipe, recording)
+        fold = Fold("bench", recordings, ())
+        return FoldJob.of(fold, self.recipe, stored, folder=str(self.scratch / "fold"))
 
-    def frames(self, count: int, side: int) -> np.ndarray:
-        clip = self.job.train[0].clip
-        return np.stack(
-            [centre(picture, side) for picture in clip.read(np.arange(count) % len(clip.frames))]
-        )
+    def frames(self, count: int) -> np.ndarray:
+        """Consecutive real pictures of the recipe's size."""
+        video = self.job.train[0].stored
+        pictures = video.read(np.arange(count) % len(video.frames))
+        return np.stack([centre(picture, self.recipe.size) for picture in pictures])
 
     def time(self, call: Callable[[], object], burst: int = 1) -> float:
         """The median seconds for a call. A GPU is only waited for after each burst of calls."""
-        burst, warm_up = (burst, 6) if self.hardware.is_gpu else (1, 1)
-        for _ in range(warm_up):
+        if not self.hardware.is_gpu:
+            burst = 1
+        for _ in range(GPU_WARM_UP_CALLS if self.hardware.is_gpu else 1):
             call()
         timings: list[float] = []
         while sum(timings) < self.seconds or len(timings) < 3:
@@ -77,6 +87,13 @@ class Bench:
     def _wait(self) -> None:
         if self.hardware.is_gpu:
             torch.cuda.synchronize()
+
+
+def seconds_for(call: Callable[[], object]) -> float:
+    """The time that one call takes."""
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
 
 
 def against_best(stock: dict[str, float], ours: dict[str, float], unit: str) -> list[Row]:

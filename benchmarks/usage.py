@@ -2,24 +2,27 @@
 
 import os
 import shutil
-import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
+import av
 import numpy as np
 
-from benchmarks.bench import Bench, Row
-from benchmarks.jobs import clips, raygest
+from benchmarks.bench import Bench, Row, seconds_for
+from benchmarks.jobs import looped_videos, raygest
+from benchmarks.networks import UNTRAINED_HMM
 from benchmarks.stock import CLASSES
 from raygest import storage
-from raygest.data import video
+from raygest.config import Recipe
 from raygest.data.encoding import write_timed
-from raygest.decoding.hmm import DurationHmm
-from raygest.decoding.modes import Labeller
+from raygest.data.video import decode
+from raygest.decoding.modes import temporal_models
+from raygest.decoding.sequence_models import SequenceModels
 from raygest.inference.model import Model
 from raygest.inference.predictor import Predictor
+from raygest.models.temporal import TemporalModel
 from raygest.models.weights import new_network
 from tests.support.runs import write_run
 
@@ -27,108 +30,101 @@ GESTURES = [f"G{number}" for number in range(CLASSES)]
 
 
 def prediction(bench: Bench) -> Iterator[Row]:
-    """Commands start cold. Ratios are to the slower of bare decoding and the bare engine at the same batch size."""
-    recipe = bench.recipe.updated({"modes": ["window"]})
-    model = Model(
-        recipe,
-        GESTURES,
-        new_network(recipe, CLASSES),
-        Labeller(DurationHmm.learn([np.arange(CLASSES)], CLASSES)),
-    )
-    model.save(folder := str(bench.scratch / "model"))
-    frames = bench.frames(512 if bench.hardware.is_gpu else 64, recipe.size)
+    """Commands start cold. A ratio is to bare decoding or to the bare network, the slower one."""
+    recipe = bench.recipe.updated({"modes": [bench.recipe.default_mode]})
+    frames = bench.frames(512 if bench.hardware.is_gpu else 64)
+    model = _untrained_model(recipe, frames)
+    folder = str(bench.scratch / "model")
+    model.save(folder)
 
-    def engine(batch: int | None) -> float:
-        return bench.time(
-            partial(Predictor(model.network, recipe, model.hardware, batch).whole, frames)
-        ) / len(frames)
+    def network_seconds(batch: int | None) -> float:
+        """For a second of video."""
+        predictor = Predictor(model.network, recipe, model.hardware, batch)
+        return bench.time(partial(predictor.whole, frames)) / len(frames) * recipe.fps
 
-    def streamed(path: Path) -> float:
-        start, stream = time.perf_counter(), model.stream()
-        for frame in video.decode(path, "", threads=1):
-            stream.push(frame.picture, frame.seconds)
-        return time.perf_counter() - start
-
-    for seconds in (10, 60 * bench.minutes):
-        data = clips(bench, f"{seconds} s", count=1, seconds=seconds)
-        path, start = data / "0.avi", time.perf_counter()
-        count = sum(
-            1 for _ in video.Sampler(recipe.fps, recipe.stored_side).over(video.decode(path, ""))
-        )
-        decoding = time.perf_counter() - start
-        yield Row(f"bare decoding, {seconds:g} s of video", decoding, "s")
-        for what, source, batch in (
-            ("predict", path, None),
-            ("evaluate", data, None),
-            ("stream", path, 1),
-        ):
-            before = engine(
-                batch
-            )  # A machine's speed drifts, so the engine is timed on both sides.
-            spent = (
-                streamed(path) if what == "stream" else raygest(bench, what, folder, source).seconds
-            )
-            bare = max(decoding, count * (before + engine(batch)) / 2)
-            yield Row(
-                f"{what}, {seconds:g} s of video",
-                spent,
-                "s",
-                f"{bare / spent:.0%} of {bare:,.1f} s",
-            )
+    for length in (10, 60 * bench.minutes):
+        data = looped_videos(bench, f"{length} s", count=1, seconds=length)
+        video = data / "0.avi"
+        decoding = seconds_for(partial(_decode, video))
+        yield Row(f"bare decoding, {length:g} s of video", decoding, "s")
+        uses = {
+            "predict": (partial(raygest, bench, "predict", folder, video), None),
+            "model.predict": (partial(model.predict, video), None),
+            "evaluate": (partial(raygest, bench, "evaluate", folder, data), None),
+            "stream": (partial(_stream, model, video), 1),
+        }
+        for what, (use, batch) in uses.items():
+            # A machine's speed drifts, so the network is timed before and after.
+            before = network_seconds(batch)
+            spent = seconds_for(use)
+            network = length * (before + network_seconds(batch)) / 2
+            slower = "decoding" if decoding > network else "the network"
+            bare = max(decoding, network)
+            ratio = f"{spent / bare:.2f}x the {bare:,.2f} s of {slower}"
+            yield Row(f"{what}, {length:g} s of video", spent, "s", ratio)
 
 
-def files(bench: Bench) -> list[Row]:
+def files(bench: Bench) -> Iterator[Row]:
     """Videos of two minutes with ten gestures."""
-    rows = []
     for count in (40, 400):
-        data, labels, run = (
-            clips(bench, f"{count} videos", count, 120),
-            bench.scratch / f"{count} labels",
-            bench.scratch / f"{count} run",
-        )
+        data = looped_videos(bench, f"{count} videos", count=count, seconds=120)
+        labels = bench.scratch / f"{count} labels"
         labels.mkdir()
         for number in range(count):
-            (labels / f"{number}.txt").write_text(
-                "\n".join(np.repeat(np.roll(GESTURES * 3, number), 120))
-            )
+            each_frame = np.repeat(np.roll(GESTURES * 3, number), 120)
+            (labels / f"{number}.txt").write_text("\n".join(each_frame))
+        run = bench.scratch / f"{count} run"
         write_run(run, {f"video {number}": str(number % 8) for number in range(count)}, GESTURES)
         for command in (["check", data], ["score", labels, labels], ["report", run]):
-            rows.append(Row(f"{command[0]}, {count} videos", raygest(bench, *command).seconds, "s"))
-        rows.append(
-            Row(f"report.html, {count} videos", (run / "report.html").stat().st_size / 1e6, "MB")
-        )
+            yield Row(f"{command[0]}, {count} videos", raygest(bench, *command).seconds, "s")
+        yield Row(f"report.html, {count} videos", (run / "report.html").stat().st_size / 1e6, "MB")
         shutil.rmtree(data)
-    return rows
 
 
-def listing(bench: Bench) -> list[Row]:
-    """`check` of tiny videos, which are uploaded below the S3 prefix in RAYGEST_BENCHMARK_S3 and removed after."""
+def listing(bench: Bench) -> Iterator[Row]:
+    """`check` of tiny videos, put below the S3 prefix in RAYGEST_BENCHMARK_S3 for the time."""
     prefix = f"{os.environ['RAYGEST_BENCHMARK_S3'].rstrip('/')}/{bench.scratch.name}"
-    write_timed(
-        path := bench.scratch / "tiny.mp4",
-        ((n / 5, np.zeros((16, 16, 3), np.uint8)) for n in range(5)),
-        5,
-    )
-    storage.write_bytes(f"{prefix}/labels.txt", b"1 5 G1")
+    tiny = bench.scratch / "tiny.mp4"
+    black = np.zeros((16, 16, 3), np.uint8)
+    write_timed(tiny, [(number / 5, black) for number in range(5)], fps=5)
 
-    def upload(number: int) -> None:  # A box of free space makes each copy a different file.
-        storage.write_bytes(
-            f"{prefix}/{number}.mp4", path.read_bytes() + b"\0\0\0\x0cfree" + number.to_bytes(4)
-        )
+    def upload(number: int) -> None:
+        free_box = b"\0\0\0\x0cfree" + number.to_bytes(4)  # Makes each copy a different file.
+        storage.write_bytes(f"{prefix}/{number}.mp4", tiny.read_bytes() + free_box)
 
-    rows = []
     try:
+        storage.write_bytes(f"{prefix}/labels.txt", b"1 5 G1")
         with ThreadPoolExecutor(8) as pool:
             list(pool.map(upload, range(10_000)))
         for count in (1000, 10_000):
-            lines = [
-                "video,annotation,user",
-                *(f"{number}.mp4,labels.txt,{number % 8}" for number in range(count)),
-            ]
-            storage.write_bytes(f"{prefix}/manifest.csv", "\n".join(lines).encode())
-            rows.append(
-                Row(f"check, {count:,} videos on S3", raygest(bench, "check", prefix).seconds, "s")
-            )
+            rows = [f"{number}.mp4,labels.txt,{number % 8}" for number in range(count)]
+            manifest = "\n".join(["video,annotation,user", *rows])
+            storage.write_bytes(f"{prefix}/manifest.csv", manifest.encode())
+            seconds = raygest(bench, "check", prefix).seconds
+            yield Row(f"check, {count:,} videos on S3", seconds, "s")
     finally:
         storage.remove(prefix)
-    return rows
+
+
+def _untrained_model(recipe: Recipe, frames: np.ndarray) -> Model:
+    model = Model(recipe, GESTURES, new_network(recipe, CLASSES), SequenceModels(UNTRAINED_HMM))
+    outputs = Predictor(model.network, recipe, model.hardware).whole(frames[:1])
+    for name in temporal_models(recipe):
+        temporal = TemporalModel(name, outputs.features.shape[1], CLASSES)
+        model.sequence_models.temporal[name] = temporal.eval()
+    return model
+
+
+def _decode(video: Path) -> None:
+    """PyAV at its fastest: on all cores, and with nothing done to the frames."""
+    with av.open(str(video)) as container:
+        container.streams.video[0].codec_context.thread_type = "AUTO"
+        for _ in container.decode(video=0):
+            pass
+
+
+def _stream(model: Model, video: Path) -> None:
+    stream = model.stream()
+    for frame in decode(video, video.name):
+        stream.push(frame.picture, frame.seconds)
+    stream.finish()

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 from raygest.errors import InputError, RaygestError
 
 if TYPE_CHECKING:
-    from raygest.runs.candidates import trainable
     from raygest.runs.models import load
+    from raygest.workflows.trainable import trainable
 
 __all__ = ["InputError", "RaygestError", "load", "trainable"]
 __version__ = "0.1.0"
 
-_HOMES = {"load": "raygest.runs.models", "trainable": "raygest.runs.candidates"}
+_HOMES = {"load": "raygest.runs.models", "trainable": "raygest.workflows.trainable"}
 
 
 def __getattr__(name: str) -> Any:

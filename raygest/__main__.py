@@ -1,3 +1,5 @@
+"""`python -m raygest`"""
+
 from raygest.cli import main
 
 main()

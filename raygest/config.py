@@ -2,7 +2,6 @@
 
 import difflib
 import math
-import os
 import tomllib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -14,20 +13,14 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 from raygest import storage
 from raygest.errors import InputError
 
-SNIPPET_FRAMES = 16
 SHIPPED = Path(__file__).parent / "recipes"
-
-# The frames that each network sees, in steps of 1 / snippet_fps from the one that it answers for.
-OFFSETS = {"3d": range(1 - SNIPPET_FRAMES, 1), "2d": range(1), "scnn": range(-2, 3)}
-
-Mode = Literal[
-    "snippet", "window", "snippet_5fps", "window_5fps", "causal", "lag", "offline",
-    "st_cnn", "tcn_causal", "tcn_10", "tcn_75", "tcn_rl", "lstm", "lstm_lag", "ms_tcn", "ms_tcn_offline",
-]  # fmt: skip
 
 
 class Recipe(BaseModel):
-    """The defaults are those of the recipe `fast`."""
+    """The settings of a study. The defaults are those of the recipe `fast`.
+
+    The names of networks and modes are checked against their tables, by `require_known`.
+    """
 
     model_config = ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
@@ -36,7 +29,7 @@ class Recipe(BaseModel):
     camera: Literal["capture1", "capture2"] = "capture1"
     """Which video of a JIGSAWS trial is used."""
     decoder: Literal["pyav", "decord"] = "pyav"
-    """The library that decodes video."""
+    """The library that reads video files."""
     size: int = Field(default=112, ge=16, le=512, multiple_of=2)
     """Side of the network's square input, in pixels."""
     store_fps: float = Field(default=10, gt=0, le=120)
@@ -46,8 +39,8 @@ class Recipe(BaseModel):
     snippet_fps: float = Field(default=5, gt=0)
     """Frame rate within a snippet."""
 
-    network: Literal["3d", "2d", "scnn"] = "3d"
-    """The frame model: the dense 3D ResNet-18, the 2D ResNet-18, or Lea's S-CNN."""
+    network: str = "3d"
+    """The frame network: `3d` or `2d` for the ResNet-18s, or `scnn` for Lea's S-CNN."""
     width: int = Field(default=64, ge=4, le=256)
     """Channels in the 3D network's first layer. Pretrained weights need 64."""
     shortcut: Literal["auto", "A", "B"] = "auto"
@@ -88,54 +81,38 @@ class Recipe(BaseModel):
     precision: Literal["auto", "fp32"] = "auto"
     """`auto` uses 16-bit arithmetic where the device has it."""
     kernels: Literal["torch", "triton"] = "torch"
-    """`triton` trains on a GPU with raygest's own kernels for the stem, which have not yet run on one."""
+    """`triton` trains on a GPU with raygest's own kernels for the stem. They are unmeasured."""
 
-    modes: tuple[Mode, ...] = Field(
+    modes: tuple[str, ...] = Field(
         default=("snippet", "window", "causal", "lag", "offline"), min_length=1
     )
     """The ways of turning the network's output into labels that are scored."""
     temporal_effort: float = Field(default=1, gt=0, le=100)
     """Scales the training length of every temporal model that the modes need."""
     chosen_on: tuple[str, ...] = ()
-    """Written by a search: short hashes of each video and trial that it saw. Scores on those are marked."""
+    """Written by a search: fingerprints of the videos that it saw. Scores on those are marked."""
 
     @model_validator(mode="after")
     def _check_combinations(self) -> Self:
-        for high, low in (("store_fps", "fps"), ("fps", "snippet_fps")):
-            ratio = getattr(self, high) / getattr(self, low)
-            if not math.isclose(ratio, round(ratio)):
-                raise ValueError(
-                    f"{high} ({getattr(self, high):g}) must be a multiple of {low} ({getattr(self, low):g})"
-                )
-        if any(mode.endswith("_5fps") for mode in self.modes) and (
-            self.fps % 5 or 5 % self.snippet_fps
-        ):
-            raise ValueError(
-                "the 5 fps modes need fps to be a multiple of 5, and 5 a multiple of snippet_fps"
-            )
+        _require_multiple("store_fps", self.store_fps, "fps", self.fps)
+        _require_multiple("fps", self.fps, "snippet_fps", self.snippet_fps)
         if len(set(self.modes)) < len(self.modes):
             raise ValueError("modes names a mode twice")
-        if self.bootstrap and (self.network, self.width, self.shortcut == "A") != ("3d", 64, False):
+        fits_2d_weights = self.network == "3d" and self.width == 64 and self.shortcut != "A"
+        if self.bootstrap and not fits_2d_weights:
             raise ValueError("bootstrap needs network=3d, width=64 and shortcuts of type B")
         return self
 
     def stages(self) -> list["Recipe"]:
-        """The frame models that a fold trains, each starting from the one before."""
-        return [self.updated({"network": "2d", "bootstrap": False})] * self.bootstrap + [self]
+        """The frame networks that a fold trains, each starting from the one before."""
+        if not self.bootstrap:
+            return [self]
+        return [self.model_copy(update={"network": "2d", "bootstrap": False}), self]
 
     @property
-    def offsets(self) -> range:
-        return OFFSETS[self.network]
-
-    @property
-    def labelled_offsets(self) -> range:
-        """The frames that the network gives scores for."""
-        return self.offsets if self.network == "3d" else range(1)
-
-    @property
-    def frames_ahead(self) -> int:
-        """Predictions from the frame that the network answers for to the last that it sees."""
-        return self.offsets[-1] * self.snippet_stride
+    def default_mode(self) -> str:
+        """The mode in which a model predicts if none is named."""
+        return "window"
 
     @property
     def stored_side(self) -> int:
@@ -154,10 +131,12 @@ class Recipe(BaseModel):
 
     @property
     def steps_per_epoch(self) -> int:
+        """Training steps in an epoch."""
         return math.ceil(self.snippets_per_epoch / self.batch_size)
 
     @property
     def steps(self) -> int:
+        """Training steps in all."""
         return self.epochs * self.steps_per_epoch
 
     def updated(self, changes: Mapping[str, Any], source: str = "recipe") -> "Recipe":
@@ -165,7 +144,13 @@ class Recipe(BaseModel):
         try:
             return Recipe.model_validate({**self.model_dump(), **changes})
         except ValidationError as error:
-            raise InputError(f"{source}: " + "; ".join(map(_explain, error.errors()))) from None
+            faults = "; ".join(map(_explain, error.errors()))
+            raise InputError(f"{source}: {faults}") from None
+
+    @classmethod
+    def from_stored(cls, keys: Mapping[str, Any], source: str) -> "Recipe":
+        """The recipe of a stored run or model."""
+        return cls().updated(keys, source)
 
     @classmethod
     def check_key(cls, key: str, value: Any, source: str) -> None:
@@ -173,23 +158,28 @@ class Recipe(BaseModel):
         try:
             cls.model_validate({key: value})
         except ValidationError as error:
-            if faults := [_explain(fault) for fault in error.errors() if fault["loc"]]:
-                raise InputError(f"{source}: {faults[0]}") from None
+            own_faults = [fault for fault in error.errors() if fault["loc"]]
+            if own_faults:
+                raise InputError(f"{source}: {_explain(own_faults[0])}") from None
 
     def params(self) -> dict[str, Any]:
         """The keys that are worth showing."""
         return self.model_dump(exclude={"chosen_on"})
 
     def to_toml(self) -> str:
+        """The text of a recipe file."""
         return tomli_w.dumps(self.model_dump())
 
 
 def recipe_names() -> list[str]:
+    """The names of the shipped recipes."""
     return sorted(path.stem for path in SHIPPED.glob("*.toml"))
 
 
 def recipe_name(given: str | None, data: str | None) -> str:
     """The recipe that a job uses. Without DATA, it runs on generated videos."""
+    import os
+
     has_data = data or os.environ.get("RAYGEST_DATA")
     return given or os.environ.get("RAYGEST_RECIPE") or ("fast" if has_data else "demo")
 
@@ -201,31 +191,49 @@ def load_recipe(name: str, settings: Sequence[str] = ()) -> Recipe:
         raise InputError(
             f"{name}: neither a file nor one of the recipes {', '.join(recipe_names())}"
         )
-    keys = read_toml(location) | dict(map(_parse_setting, settings))
+    keys = read_toml(location) | parse_settings(settings)
     return Recipe().updated(keys, f"{name} with --set" if settings else name)
 
 
 def read_toml(location: str) -> dict[str, Any]:
+    """The content of a TOML file."""
     try:
         return tomllib.loads(storage.read_text(location, limit=1 << 20))
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{location}: not valid TOML: {error}") from None
 
 
-def _parse_setting(setting: str) -> tuple[str, Any]:
-    key, equals, text = (part.strip() for part in setting.partition("="))
-    if not equals:
-        raise InputError(f"--set {setting}: expected KEY=VALUE")
-    if isinstance(getattr(Recipe(), key, None), tuple):
-        return key, [item.strip("\"' ") for item in text.strip("[]").split(",") if item.strip()]
-    return key, text.strip("\"'")
+def parse_settings(settings: Sequence[str]) -> dict[str, Any]:
+    """The keys and the values of `KEY=VALUE` settings. A list is written with commas."""
+    keys: dict[str, Any] = {}
+    for setting in settings:
+        key, equals, text = (part.strip() for part in setting.partition("="))
+        if not equals:
+            raise InputError(f"--set {setting}: expected KEY=VALUE")
+        takes_list = isinstance(getattr(Recipe(), key, None), tuple)
+        if takes_list:
+            items = text.strip("[]").split(",")
+            keys[key] = [item.strip("\"' ") for item in items if item.strip()]
+        else:
+            keys[key] = text.strip("\"'")
+    return keys
 
 
-def _explain(error: Any) -> str:
-    if not error["loc"]:
-        return str(error["ctx"]["error"])
-    key = error["loc"][0]
-    if error["type"] != "extra_forbidden":
-        return f"{key} is {error['input']!r}, but {error['msg'].replace('Input ', '')}"
+def _require_multiple(high_key: str, high: float, low_key: str, low: float) -> None:
+    ratio = high / low
+    if not math.isclose(ratio, round(ratio)):
+        raise ValueError(f"{high_key} ({high:g}) must be a multiple of {low_key} ({low:g})")
+
+
+def _explain(fault: Any) -> str:
+    """One of pydantic's errors, in a few words."""
+    if not fault["loc"]:
+        return str(fault["ctx"]["error"])
+    key = fault["loc"][0]
+    if fault["type"] != "extra_forbidden":
+        wanted = fault["msg"].removeprefix("Value error, ").replace("Input ", "")
+        return f"{key} is {fault['input']!r}, but {wanted}"
     close = difflib.get_close_matches(key.lower(), list(Recipe.model_fields), n=1)
-    return f"unknown key {key!r}" + (f" (did you mean {close[0]!r}?)" if close else "")
+    if close:
+        return f"unknown key {key!r} (did you mean {close[0]!r}?)"
+    return f"unknown key {key!r}"

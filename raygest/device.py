@@ -1,4 +1,4 @@
-"""What a device can do, and the means of using it: compilation, CUDA graphs and overlapped copies."""
+"""What a device can do, and the means of using it: compiling, CUDA graphs, overlapped copies."""
 
 import gc
 import importlib.util
@@ -20,7 +20,7 @@ from torch import Tensor
 from raygest.errors import RecipeError
 
 WARM_UP_CALLS = 3
-WORTH_COMPILING_PIXELS = 200_000 * 224**2
+BATCHES_IN_FLIGHT = 2
 # As torch's allocators, CUDA, cuBLAS and cuDNN say it. Only the first has an exception of its own.
 OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|ALLOC(ATION)?_FAILED")
 
@@ -29,6 +29,8 @@ Tensors = dict[str, Tensor]
 
 @dataclass(frozen=True)
 class Hardware:
+    """A device, with the precision and the fast paths to use on it."""
+
     device: torch.device
     dtype: torch.dtype = torch.float32
     folded_stem: bool = False
@@ -40,42 +42,43 @@ class Hardware:
         """The fastest way to run on a device; by default, on the GPU if there is one."""
         device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
         if device.type == "cpu":
-            native = torch.cpu._is_avx512_bf16_supported()  # Emulated bf16 is far slower than fp32.
-            return cls(device, torch.bfloat16 if native and precision == "auto" else torch.float32)
+            # Emulated bf16 is far slower than fp32.
+            uses_bf16 = precision == "auto" and torch.cpu._is_avx512_bf16_supported()
+            return cls(device, torch.bfloat16 if uses_bf16 else torch.float32)
         torch.backends.cudnn.benchmark = True
-        return cls.for_gpu(device, torch.cuda.get_device_capability(device)[0], precision)
+        generation, _ = torch.cuda.get_device_capability(device)
+        return cls.for_gpu(device, generation, precision)
 
     @classmethod
     def for_gpu(cls, device: torch.device, generation: int, precision: str) -> "Hardware":
-        """`generation` is the major compute capability. Triton needs 8."""
-        half = (
-            torch.bfloat16
-            if generation >= 8
-            else torch.float16
-            if generation == 7
-            else torch.float32
-        )
+        """The fastest way on a GPU of a major compute capability. Triton needs 8."""
+        if precision != "auto" or generation < 7:
+            dtype = torch.float32
+        elif generation == 7:
+            dtype = torch.float16
+        else:
+            dtype = torch.bfloat16
         compiled = generation >= 8 and triton_can_build()
-        return cls(device, half if precision == "auto" else torch.float32, True, compiled, True)
+        return cls(device, dtype, folded_stem=True, compiled=compiled, graphed=True)
 
     def __str__(self) -> str:
-        name = (
-            torch.cuda.get_device_name(self.device)
-            if self.is_gpu
-            else f"{torch.get_num_threads()} CPU threads"
-        )
-        return f"{name}, {str(self.dtype).removeprefix('torch.')}"
+        precision = str(self.dtype).removeprefix("torch.")
+        if self.is_gpu:
+            return f"{torch.cuda.get_device_name(self.device)}, {precision}"
+        return f"{torch.get_num_threads()} CPU threads, {precision}"
 
     @property
     def is_gpu(self) -> bool:
+        """Whether the device is a CUDA GPU."""
         return self.device.type == "cuda"
 
-    def for_predicting(self, pixels: float = 0) -> "Hardware":
-        """Compiling takes about half a minute, which only a great many frames repay."""
-        return replace(self, compiled=self.compiled and pixels >= WORTH_COMPILING_PIXELS)
+    def uncompiled(self) -> "Hardware":
+        """The same without compiling, for work too short to repay half a minute of that."""
+        return replace(self, compiled=False)
 
     @contextmanager
     def needing_memory_for(self, need: str) -> Iterator[None]:
+        """Turns running out of memory into an error that names the need."""
         try:
             yield
         except RuntimeError as error:
@@ -84,37 +87,36 @@ class Hardware:
             raise RecipeError(f"{self}: too little memory for {need}") from None
 
     def autocast(self) -> AbstractContextManager[Any]:
+        """Mixed precision, if the precision is 16 bits."""
+        is_half = self.dtype.itemsize == 2
         # Casts are not cached, since a cache would outlive the capture of a graph.
-        return torch.autocast(
-            self.device.type, self.dtype, self.dtype.itemsize == 2, cache_enabled=False
-        )
+        return torch.autocast(self.device.type, self.dtype, enabled=is_half, cache_enabled=False)
 
     def compile(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """The function, compiled if this hardware compiles."""
         if not self.compiled:
             return function
-        torch._dynamo.config.recompile_limit = (
-            64  # Each new network or shape in a process counts as one.
-        )
+        # Each new network or shape in a process counts as one recompilation.
+        torch._dynamo.config.recompile_limit = 64
         return torch.compile(function, dynamic=False)
 
     def upload(self, batches: Iterator[Mapping[str, np.ndarray]]) -> Iterator[Tensors]:
-        """Batches on the device. For a GPU, the next one is fetched and copied while this one is used."""
-        if not self.is_gpu:
-            return ({key: torch.tensor(array) for key, array in batch.items()} for batch in batches)
-        return _overlapped(batches, self.device)
+        """Batches on the device. For a GPU, the next one is copied while this one is used."""
+        if self.is_gpu:
+            return _overlapped(batches, self.device)
+        return ({key: torch.tensor(array) for key, array in batch.items()} for batch in batches)
 
 
 def triton_can_build() -> bool:
+    """Whether Triton is installed, with the C compiler and the headers that it needs."""
+    has_triton = importlib.util.find_spec("triton") is not None
+    has_compiler = any(map(shutil.which, ("gcc", "clang")))
     has_headers = Path(sysconfig.get_path("include"), "Python.h").exists()
-    return (
-        has_headers
-        and any(map(shutil.which, ("gcc", "clang")))
-        and importlib.util.find_spec("triton") is not None
-    )
+    return has_triton and has_compiler and has_headers
 
 
 class Graphed:
-    """Calls a function of same-shaped tensors: directly at first, then by replaying a CUDA graph of it.
+    """Calls a function of same-shaped tensors: directly at first, then by replaying a CUDA graph.
 
     Every call has its effect exactly once. A result is only valid until the next call.
     """
@@ -128,25 +130,30 @@ class Graphed:
         self._result: Any = None
 
     def __call__(self, **inputs: Tensor) -> Any:
+        """The function's result."""
         self._calls += 1
         if self._calls <= WARM_UP_CALLS:
-            self._stream.wait_stream(torch.cuda.current_stream())
-            with torch.cuda.stream(self._stream):
-                result = self._function(**inputs)
-            torch.cuda.synchronize()
-            return result
+            return self._warm_up(inputs)
         if not self._inputs:
-            self._inputs = {name: tensor.clone() for name, tensor in inputs.items()}
-            gc.collect()  # Frees an earlier stage's graph and memory now, rather than during the capture.
-            # The thread that uploads batches goes on allocating during the capture.
-            with torch.cuda.graph(
-                self._graph, stream=self._stream, capture_error_mode="thread_local"
-            ):
-                self._result = self._function(**self._inputs)
+            self._capture(inputs)
         for name, tensor in inputs.items():
             self._inputs[name].copy_(tensor)
         self._graph.replay()
         return self._result
+
+    def _warm_up(self, inputs: Tensors) -> Any:
+        self._stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(self._stream):
+            result = self._function(**inputs)
+        torch.cuda.synchronize()
+        return result
+
+    def _capture(self, inputs: Tensors) -> None:
+        self._inputs = {name: tensor.clone() for name, tensor in inputs.items()}
+        gc.collect()  # Frees an earlier stage's graph now, rather than during the capture.
+        # The thread that uploads batches goes on allocating during the capture.
+        with torch.cuda.graph(self._graph, stream=self._stream, capture_error_mode="thread_local"):
+            self._result = self._function(**self._inputs)
 
 
 def _overlapped(
@@ -155,7 +162,8 @@ def _overlapped(
     copies = torch.cuda.Stream(device)
 
     def fetch() -> Tensors | None:
-        if (batch := next(batches, None)) is None:
+        batch = next(batches, None)
+        if batch is None:
             return None
         with torch.cuda.stream(copies):
             tensors = {
@@ -164,17 +172,20 @@ def _overlapped(
         copies.synchronize()
         return tensors
 
-    # A batch is held until the GPU has finished with it, which also stops the host from running far ahead.
+    # A batch is held until the GPU has finished with it, which also stops the host from running
+    # far ahead.
     in_use: deque[tuple[Any, Tensors]] = deque()
     with ThreadPoolExecutor(1) as thread:
-        coming = thread.submit(fetch)
-        while (tensors := coming.result()) is not None:
+        tensors = thread.submit(fetch).result()
+        while tensors is not None:
             coming = thread.submit(fetch)
             yield tensors
             in_use.append((torch.cuda.current_stream(device).record_event(), tensors))
-            if len(in_use) > 2:
-                in_use[0][0].synchronize()
+            if len(in_use) > BATCHES_IN_FLIGHT:
+                finished, _ = in_use[0]
+                finished.synchronize()
                 in_use.popleft()
+            tensors = coming.result()
     torch.cuda.synchronize(device)
 
 

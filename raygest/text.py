@@ -68,3 +68,10 @@ def clock(seconds: float) -> str:
 def look_ahead(seconds: float | None) -> str:
     """A mode's look-ahead as tables show it. None means that it needs the whole video."""
     return "video" if seconds is None else f"{seconds:g} s"
+
+
+def counted(number: int, singular: str, plural: str | None = None) -> str:
+    """A number with its noun, as in "1 model" and "8 models"."""
+    if number == 1:
+        return f"1 {singular}"
+    return f"{number} {plural or singular + 's'}"

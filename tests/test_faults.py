@@ -25,7 +25,7 @@ from raygest.data.dataset import read_dataset
 from raygest.data.folds import make_folds
 from raygest.distributed.cluster import connected
 from raygest.errors import InputError, RaygestError, RecipeError
-from raygest.models.sliding import SlidingResNet3D
+from raygest.models.resnet3d_sliding import SlidingResNet3D
 from raygest.runs.folder import claim, read_results
 from raygest.storage import lock, s3
 from raygest.tracking import recorder as recording
@@ -50,8 +50,8 @@ def undisturbed(manifest, tmp_path_factory):
 
 def job_on(store_folder, manifest, folder):
     dataset = read_dataset(manifest)
-    clips = {r.sha256: store.ensure_stored(store_folder, LONGER, r)[0] for r in dataset.recordings}
-    return FoldJob.of(make_folds(dataset)[0], 0, LONGER, clips, None, str(folder))
+    stored = {r.sha256: store.ensure_stored(store_folder, LONGER, r)[0] for r in dataset.recordings}
+    return FoldJob.of(make_folds(dataset)[0], LONGER, stored, folder=str(folder))
 
 
 def die_while_writing(ending, threads, work, *arguments):
@@ -125,9 +125,9 @@ def test_pixels_cross_the_network_once(manifest, tmp_path, bucket, s3_proxy, und
     stored, s3_proxy.downloaded = sum(storage.list_files(bucket).values()), 0
     assert weights_of(finish(job)) == undisturbed
     assert stored <= s3_proxy.downloaded < 1.1 * stored
-    store._reader.cache_clear()  # As happens all the time when there are more videos than open files.
+    store._reader.cache_clear()  # As happens when there are more videos than open files.
     s3_proxy.downloaded = 0
-    assert len(list(job.train[0].clip.read([0, 20]))) == 2 and s3_proxy.downloaded == 0
+    assert len(list(job.train[0].stored.read([0, 20]))) == 2 and s3_proxy.downloaded == 0
 
 
 def test_data_larger_than_the_cache_still_trains(

@@ -1,55 +1,47 @@
 """The commands that only read files."""
 
 import json
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
-from raygest.cli.options import Data, Json, RecipeName, SetOptions
+from raygest.cli.options import Data, Json, RecipeName, SetOptions, check_recipe
 from raygest.errors import InputError
+
+if TYPE_CHECKING:
+    from raygest.data.dataset import Dataset
 
 
 def check(
     data: Data, recipe: RecipeName = None, settings: SetOptions = None, as_json: Json = False
 ) -> None:
     """List the videos, users and gestures of DATA, and every problem with them."""
-    from raygest.cli.terminal import plain_console, plain_table
-    from raygest.config import load_recipe, recipe_name
-    from raygest.data.dataset import read_dataset
+    from raygest.workflows.check import check_data, describe
 
-    dataset = read_dataset(data, load_recipe(recipe_name(recipe, data), settings or ()).camera)
-    rows = [
-        {
-            "video": r.name,
-            "user": r.user,
-            "frames": r.frames,
-            "labelled_frames": r.labelled_frames,
-            "segments": len(r.annotation.segments),
-        }
-        for r in dataset.recordings
-        if r.annotation
-    ]
-    totals = {key: sum(row[key] for row in rows) for key in ("segments", "labelled_frames")}  # type: ignore[misc]
+    dataset = check_data(data, check_recipe(recipe, settings))
+    description = describe(dataset)
     if as_json:
-        lists = {key: getattr(dataset, key) for key in ("users", "gestures", "problems", "notes")}
-        print(json.dumps({"videos": len(rows), **totals, **lists, "recordings": rows}, indent=1))
+        print(json.dumps(description, indent=1))
         raise Exit(InputError.exit_status if dataset.problems else 0)
-    if rows:
-        console, table = (
-            plain_console(),
-            plain_table("Video", "User", "Frames", "Labelled", "Segments"),
-        )
-        for row in rows:
-            table.add_row(*map(str, row.values()))
-        console.print(table)
-        print(
-            f"{len(rows)} videos, {totals['segments']} segments, {totals['labelled_frames']} labelled frames"
-        )
-        print(f"Users: {', '.join(dataset.users)}\nGestures: {', '.join(dataset.gestures)}")
+    if description["videos"]:
+        _print_contents(dataset, description)
     for note in dataset.notes:
         print(f"Note: {note}")
     dataset.require_sound()
     print("No problems.")
+
+
+def _print_contents(dataset: "Dataset", description: dict[str, Any]) -> None:
+    from raygest.cli.terminal import plain_console, plain_table
+
+    table = plain_table("Video", "User", "Frames", "Labelled", "Segments")
+    for row in description["recordings"]:
+        table.add_row(*map(str, row.values()))
+    plain_console().print(table)
+    totals = "{videos} videos, {segments} segments, {labelled_frames} labelled frames"
+    print(totals.format_map(description))
+    print(f"Users: {', '.join(dataset.users)}")
+    print(f"Gestures: {', '.join(dataset.gestures)}")
 
 
 def score(
@@ -73,10 +65,9 @@ def score(
     scores = score_files(truth, predicted, fps, tier)
     if as_json:
         print(json.dumps(scores, indent=1))
-    else:
-        plain_console().print(
-            score_table("Video", scores["videos"] | {"(mean)": scores["summary"]})
-        )
+        return
+    rows = scores["videos"] | {"(mean)": scores["summary"]}
+    plain_console().print(score_table("Video", rows))
 
 
 def store(
@@ -93,9 +84,11 @@ def store(
     for folder in (frame_store(), str(cache_folder())):
         sizes = storage.list_files(folder)
         count = sum(name.endswith(".arrow") for name in sizes)
+        contents = f"{count} files, {sum(sizes.values()) / 2**30:.2f} GiB"
         if clear:
             storage.remove(folder)
-        print(f"{folder}: {'cleared ' * clear}{count} files, {sum(sizes.values()) / 2**30:.2f} GiB")
+            contents = f"cleared {contents}"
+        print(f"{folder}: {contents}")
 
 
 def report(

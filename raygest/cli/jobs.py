@@ -16,8 +16,30 @@ from raygest.cli.options import (
     SetOptions,
     Split,
     Workers,
+    check_recipe,
     names,
-)  # fmt: skip
+)
+
+SpaceFile = Annotated[
+    str, Option(metavar="FILE", help="TOML: recipe keys, each with choices or a range.")
+]
+Candidates = Annotated[
+    int, Option(min=1, max=10_000, metavar="N", help="Candidates in each search.")
+]
+InnerFolds = Annotated[
+    int, Option(min=2, metavar="N", help="Groups of users that score a candidate.")
+]
+Metric = Annotated[
+    str | None,
+    Option(
+        metavar="MODE/METRIC",
+        help="What to raise. Default: the accuracy of window, or else of the recipe's last mode.",
+    ),
+]
+Grid = Annotated[bool, Option("--grid", help="Try every combination of the choices, to the end.")]
+Plain = Annotated[
+    bool, Option("--plain", help="One search on all users. Its score is a selection score.")
+]
 
 
 def louo(
@@ -34,38 +56,33 @@ def louo(
     """Train and score a model for each held-out user. Repeat the command to resume it."""
     from raygest.cli.terminal import Terminal
 
-    _check_recipe(recipe, data, settings)
+    check_recipe(recipe, settings)
     with Terminal() as terminal:
-        from raygest.workflows.louo import Study, louo
+        from raygest.runs.study import Study
+        from raygest.workflows.louo import louo
 
-        louo(
-            Study(
-                data, out, recipe, settings or (), split, names(folds), repeats, workers, register
-            ),
-            terminal,
+        study = Study(
+            data=data,
+            out=out,
+            recipe=recipe,
+            settings=settings or (),
+            split=split,
+            folds=names(folds),
+            repeats=repeats,
+            workers=workers,
+            register=register,
         )
+        louo(study, terminal)
 
 
 def tune(
-    space: Annotated[
-        str, Option(metavar="FILE", help="TOML: recipe keys, each with choices or a range.")
-    ],
+    space: SpaceFile,
     data: OptionalData = None,
-    candidates: Annotated[
-        int, Option(min=1, max=10_000, metavar="N", help="Candidates in each search.")
-    ] = 8,
-    inner_folds: Annotated[
-        int, Option(min=2, metavar="N", help="Groups of users that score a candidate.")
-    ] = 3,
-    metric: Annotated[
-        str | None, Option(metavar="MODE/METRIC", help="What to raise. Default: window/accuracy.")
-    ] = None,
-    grid: Annotated[
-        bool, Option("--grid", help="Try every combination of the choices, to the end.")
-    ] = False,
-    plain: Annotated[
-        bool, Option("--plain", help="One search on all users. Its score is a selection score.")
-    ] = False,
+    candidates: Candidates = 8,
+    inner_folds: InnerFolds = 3,
+    metric: Metric = None,
+    grid: Grid = False,
+    plain: Plain = False,
     out: Out = None,
     recipe: RecipeName = None,
     settings: SetOptions = None,
@@ -75,18 +92,34 @@ def tune(
     workers: Workers = 1,
     register: Register = None,
 ) -> None:
-    """Search recipe keys within each fold, then score the winners. Repeat the command to resume it."""
+    """Search recipe keys in each fold, then score the winners. Repeat the command to resume it."""
     from raygest.cli.terminal import Terminal
 
-    _check_recipe(recipe, data, settings)
+    check_recipe(recipe, settings)
     with Terminal() as terminal:
-        from raygest.workflows.louo import Study
+        from raygest.runs.study import Study
         from raygest.workflows.tune import Search, tune
 
         study = Study(
-            data, out, recipe, settings or (), split, names(folds), repeats, workers, register
+            data=data,
+            out=out,
+            recipe=recipe,
+            settings=settings or (),
+            split=split,
+            folds=names(folds),
+            repeats=repeats,
+            workers=workers,
+            register=register,
         )
-        tune(study, Search(space, candidates, inner_folds, metric, grid, plain), terminal)
+        search = Search(
+            space=space,
+            candidates=candidates,
+            inner_folds=inner_folds,
+            metric=metric,
+            grid=grid,
+            plain=plain,
+        )
+        tune(study, search, terminal)
 
 
 def evaluate(model: ModelName, data: Data, out: Out = None) -> None:
@@ -97,10 +130,3 @@ def evaluate(model: ModelName, data: Data, out: Out = None) -> None:
         from raygest.workflows.evaluate import evaluate
 
         evaluate(model, data, out, terminal)
-
-
-def _check_recipe(recipe: str | None, data: str | None, settings: list[str] | None) -> None:
-    """A typo should not wait for Ray and torch to load."""
-    from raygest.config import load_recipe, recipe_name
-
-    load_recipe(recipe_name(recipe, data), settings or ())

@@ -1,7 +1,8 @@
 """Arguments that several commands take."""
 
 import csv
-from typing import Annotated
+import os
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -10,9 +11,7 @@ DATA_HELP = "A JIGSAWS task folder or a manifest CSV, on disk or at s3://."
 Data = Annotated[str, Argument(metavar="DATA", help=DATA_HELP)]
 OptionalData = Annotated[
     str | None,
-    Argument(
-        metavar="[DATA]", help=f"{DATA_HELP} Default: RAYGEST_DATA, or else generated videos."
-    ),
+    Argument(metavar="[DATA]", help=f"{DATA_HELP} Default: RAYGEST_DATA, or generated videos."),
 ]
 Out = Annotated[
     str | None, Option(metavar="RUN", help="The run folder. Default: one under RAYGEST_HOME/runs.")
@@ -39,7 +38,8 @@ Split = Annotated[
     str,
     Option(
         metavar="user|trial|K|FOLDER",
-        help="What a fold holds out: a user, a trial, one of K groups of users, or what split files say.",
+        help="What a fold holds out: a user, a trial, one of K groups of users, "
+        "or what split files say.",
     ),
 ]
 Register = Annotated[
@@ -52,6 +52,19 @@ Json = Annotated[bool, Option("--json", help="Print JSON and nothing else.")]
 
 
 def names(commas: str) -> list[str]:
-    return [
-        name.strip() for name in next(csv.reader([commas], skipinitialspace=True)) if name.strip()
-    ]
+    """The names in a list with commas. One that holds a comma is quoted, as in a CSV file."""
+    cells = next(csv.reader([commas], skipinitialspace=True))
+    return [cell.strip() for cell in cells if cell.strip()]
+
+
+def check_recipe(recipe: str | None, settings: list[str] | None) -> dict[str, Any]:
+    """The keys that `--recipe` and `--set` give. It finds a typo before Ray and torch load."""
+    from raygest.config import Recipe, load_recipe, parse_settings
+
+    recipe = recipe or os.environ.get("RAYGEST_RECIPE")
+    if recipe:
+        return load_recipe(recipe, settings or ()).model_dump()
+    keys = parse_settings(settings or ())
+    for key, value in keys.items():
+        Recipe.check_key(key, value, "--set")
+    return keys

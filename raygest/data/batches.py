@@ -1,7 +1,7 @@
-"""Blocks of pixels from the frame store, for training and for prediction.
+"""Pixels from the frame store, in blocks, for training and for prediction.
 
-A source of blocks has a length and makes block `i` on request, in any process. A feed turns one into an
-ordered stream: `in_process` does so here, and Ray Data does so with several processes.
+A batch source has a length and makes block `i` on request, in any process. A loader turns it into
+an ordered stream: `in_process` does so here, and Ray Data does so with several processes.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -11,18 +11,20 @@ from typing import Protocol
 import numpy as np
 
 from raygest.config import Recipe
+from raygest.data.framing import centre
 from raygest.data.plan import LabelledVideo, Plan, plan_epoch
 from raygest.data.store import StoredVideo
-from raygest.data.video import centre
 
-BLOCK_BYTES = (
-    100 << 20
-)  # Large, because Ray Data spends tens of milliseconds on a block of any size.
+# Large, because Ray Data spends tens of milliseconds on a block of any size.
+BLOCK_BYTES = 100 << 20
 
 Block = dict[str, np.ndarray]
+"""Arrays with a common first axis, as Ray Data passes them on."""
 
 
 class BatchSource(Protocol):
+    """Numbered blocks, each of which can be made on its own."""
+
     def __len__(self) -> int: ...
 
     def __getitem__(self, index: int) -> Block: ...
@@ -31,17 +33,16 @@ class BatchSource(Protocol):
 Loader = Callable[[BatchSource], Iterator[Block]]
 
 
-def in_process(blocks: BatchSource) -> Iterator[Block]:
-    return (blocks[index] for index in range(len(blocks)))
+def in_process(source: BatchSource) -> Iterator[Block]:
+    """The loader that makes each block here, when it is wanted."""
+    return (source[index] for index in range(len(source)))
 
 
 def steps_of(blocks: Iterator[Block]) -> Iterator[Block]:
     """The batches within training blocks."""
     for block in blocks:
-        yield from (
-            {key: array[step] for key, array in block.items()}
-            for step in range(len(block["pixels"]))
-        )
+        for step in range(len(block["pixels"])):
+            yield {key: array[step] for key, array in block.items()}
 
 
 def worker_rows(batch_size: int, rank: int, workers: int) -> np.ndarray:
@@ -52,52 +53,61 @@ def worker_rows(batch_size: int, rank: int, workers: int) -> np.ndarray:
 
 @dataclass(eq=False)
 class TrainingBatches:
-    """One worker's part of every step from `first_step` on. A block's first axis is the step."""
+    """One worker's rows of every step from `first_step` on. A block's first axis is the step."""
 
     videos: Sequence[LabelledVideo]
     recipe: Recipe
+    frame_offsets: Sequence[int]
+    """The frames that the network sees."""
+    columns: int
+    """How many frames it answers for."""
     seed: int
     first_step: int
     rows: np.ndarray
-    _planned: tuple[int, Plan] | None = field(default=None, init=False)
+    _plans: dict[int, Plan] = field(default_factory=dict, init=False)
 
     def __len__(self) -> int:
-        return len(self._starts())
+        return len(self._first_steps())
 
     def __getitem__(self, index: int) -> Block:
-        starts, side = self._starts(), self.recipe.stored_side
-        steps = range(starts[index], min(starts[index] + starts.step, starts.stop))
-        pixels = np.empty(
-            (len(steps), len(self.rows), len(self.recipe.offsets), side, side, 3), np.uint8
-        )
-        details = [self._gather(step, into) for step, into in zip(steps, pixels, strict=True)]
-        return {
-            "pixels": pixels,
-            **{key: np.stack([d[key] for d in details]) for key in details[0]},
-        }
+        first_steps = self._first_steps()
+        first = first_steps[index]
+        steps = range(first, min(first + first_steps.step, first_steps.stop))
+        pixels = np.empty((len(steps), *self._batch_shape()), np.uint8)
+        batches = [self._gather(step, into) for step, into in zip(steps, pixels, strict=True)]
+        others = {key: np.stack([batch[key] for batch in batches]) for key in batches[0]}
+        return {"pixels": pixels, **others}
 
-    def _starts(self) -> range:
-        step_bytes = len(self.rows) * len(self.recipe.offsets) * self.recipe.stored_side**2 * 3
-        return range(self.first_step, self.recipe.steps, max(1, BLOCK_BYTES // step_bytes))
+    def _batch_shape(self) -> tuple[int, ...]:
+        side = self.recipe.stored_side
+        return len(self.rows), len(self.frame_offsets), side, side, 3
+
+    def _first_steps(self) -> range:
+        steps_per_block = max(1, BLOCK_BYTES // int(np.prod(self._batch_shape())))
+        return range(self.first_step, self.recipe.steps, steps_per_block)
+
+    def _plan(self, epoch: int) -> Plan:
+        if epoch not in self._plans:
+            self._plans = {epoch: plan_epoch(self.videos, self.recipe, self.seed, epoch)}
+        return self._plans[epoch]
 
     def _gather(self, step: int, pixels: np.ndarray) -> Block:
-        epoch, within = divmod(step, self.recipe.steps_per_epoch)
-        if self._planned is None or self._planned[0] != epoch:
-            self._planned = epoch, plan_epoch(self.videos, self.recipe, self.seed, epoch)
-        plan, side = self._planned[1], self.recipe.stored_side
-        rows = within * self.recipe.batch_size + self.rows
+        """Fills in the pixels of a step, and returns the rest of its batch."""
+        epoch, step_in_epoch = divmod(step, self.recipe.steps_per_epoch)
+        plan = self._plan(epoch)
+        rows = step_in_epoch * self.recipe.batch_size + self.rows
+        seen = plan.positions(rows, self.frame_offsets).tolist()
+        answered = plan.positions(rows, range(1 - self.columns, 1))
+        side = self.recipe.stored_side
         classes = []
-        for row, snippet in zip(rows, pixels, strict=True):
-            video, (left, top) = self.videos[plan.video[row]], plan.corner[row]
-            for frame, picture in zip(
-                snippet, video.clip.read(plan.positions[row].tolist()), strict=True
-            ):
-                frame[...] = picture[top : top + side, left : left + side]
-            classes.append(video.classes[plan.positions[row]])
+        for snippet, row in enumerate(rows):
+            video = self.videos[plan.video[row]]
+            left, top = plan.corner[row].tolist()
+            for frame, picture in enumerate(video.stored.read(seen[snippet])):
+                pixels[snippet, frame] = picture[top : top + side, left : left + side]
+            classes.append(video.classes[answered[snippet]])
         return {
-            "classes": np.stack(classes)[
-                :, list(map(self.recipe.offsets.index, self.recipe.labelled_offsets))
-            ],
+            "classes": np.stack(classes),
             "affine": plan.affine[rows],
             "colour": plan.colour[rows],
             "blend": plan.blend[rows],
@@ -105,22 +115,24 @@ class TrainingBatches:
 
 
 class PredictionBatches:
-    """The centre of every frame that gets a prediction, clip after clip. A block's first axis is the frame."""
+    """The picture of every frame that gets a prediction, video after video.
 
-    def __init__(self, clips: Sequence[StoredVideo], recipe: Recipe) -> None:
+    A block's first axis is the frame.
+    """
+
+    def __init__(self, videos: Sequence[StoredVideo], recipe: Recipe) -> None:
         self._size = recipe.size
         length = max(1, BLOCK_BYTES // (recipe.size**2 * 3))
-        self._pieces = [
-            (number, clip, positions[start : start + length])
-            for number, clip in enumerate(clips)
-            for positions in [range(0, len(clip.frames), recipe.store_stride)]
-            for start in range(0, len(positions), length)
-        ]
+        self._pieces = []
+        for video in videos:
+            positions = range(0, len(video.frames), recipe.store_stride)
+            for first in range(0, len(positions), length):
+                self._pieces.append((video, positions[first : first + length]))
 
     def __len__(self) -> int:
         return len(self._pieces)
 
     def __getitem__(self, index: int) -> Block:
-        number, clip, positions = self._pieces[index]
-        pixels = np.stack([centre(picture, self._size) for picture in clip.read(positions)])
-        return {"pixels": pixels, "clip": np.full(len(pixels), number)}
+        video, positions = self._pieces[index]
+        pictures = [centre(picture, self._size) for picture in video.read(positions)]
+        return {"pixels": np.stack(pictures)}

@@ -23,7 +23,7 @@ def write_timed(path: Path, pictures: Iterable[tuple[float, np.ndarray]], fps: f
         stream.time_base = TICK
         for number, (seconds, picture) in enumerate(pictures):
             if number == 0:
-                stream.height, stream.width = picture.shape[:2]
+                stream.codec_context.height, stream.codec_context.width = picture.shape[:2]
             frame = av.VideoFrame.from_ndarray(picture, format="rgb24")
             frame.pts = round(seconds / TICK)
             frame.time_base = TICK

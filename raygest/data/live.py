@@ -1,12 +1,10 @@
 """Live sources: a camera, a stream's URL, or a file played at its own pace."""
 
-import queue
 import re
 import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import suppress
 
 import av
 
@@ -14,49 +12,78 @@ from raygest import storage
 from raygest.data.video import Frame, Sample, Sampler, decode, timed_frames
 from raygest.errors import InputError, without_passwords
 
-WAITING_SAMPLES = 3
 TIMEOUT_SECONDS = 15
 
 
-def live_samples(source: str, fps: float, side: int) -> Iterator[tuple[Sample, int]]:
-    """Samples as they happen, each with the number that were dropped before it because the consumer was slow."""
-    waiting: queue.Queue[tuple[int, Sample] | Exception | None] = queue.Queue()
-    stopped = threading.Event()
+def live_samples(source: str, sampler: Sampler, pictures_kept: int) -> Iterator[list[Sample]]:
+    """Yields the samples that have arrived since it was last asked, once there are any.
 
-    def read() -> None:
-        try:
-            for numbered in enumerate(Sampler(fps, side).over(_frames(source))):
-                if stopped.is_set():
-                    return
-                if waiting.qsize() >= WAITING_SAMPLES:
-                    with suppress(queue.Empty):
-                        waiting.get_nowait()
-                waiting.put(numbered)
-            waiting.put(None)
-        except Exception as error:
-            waiting.put(error)
-
-    threading.Thread(target=read, name="live", daemon=True).start()
-    expected = 0
+    No sample is lost, but of a long backlog only the newest `pictures_kept` keep their own picture.
+    """
+    backlog = _Backlog(pictures_kept)
+    samples = sampler.over(_frames(source))
+    threading.Thread(target=backlog.fill, args=[samples], name="live", daemon=True).start()
     try:
-        while (item := waiting.get()) is not None:
-            if isinstance(item, Exception):
-                raise item
-            yield item[1], item[0] - expected
-            expected = item[0] + 1
+        while arrived := backlog.take():
+            yield arrived
     finally:
-        stopped.set()
+        backlog.close()
+
+
+class _Backlog:
+    """Samples on their way from the thread that reads them to a consumer that may be slow."""
+
+    def __init__(self, pictures_kept: int) -> None:
+        self._pictures_kept = pictures_kept
+        self._changed = threading.Condition()
+        self._samples: list[Sample] = []
+        self._is_closed = False
+        self._error: Exception | None = None
+
+    def fill(self, samples: Iterator[Sample]) -> None:
+        try:
+            for sample in samples:
+                if self._is_closed:
+                    return
+                self._add(sample)
+        except Exception as error:
+            self._error = error
+        finally:
+            self.close()
+
+    def take(self) -> list[Sample]:
+        """All waiting samples. There are none only at the end."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._samples or self._is_closed)
+            samples = self._samples
+            self._samples = []
+        if not samples and self._error:
+            raise self._error
+        return samples
+
+    def close(self) -> None:
+        with self._changed:
+            self._is_closed = True
+            self._changed.notify()
+
+    def _add(self, sample: Sample) -> None:
+        with self._changed:
+            self._samples.append(sample)
+            stale = len(self._samples) - self._pictures_kept - 1
+            if stale > 0:
+                self._samples[stale] = self._samples[stale]._replace(pixels=self._samples[0].pixels)
+            self._changed.notify()
 
 
 def _frames(source: str) -> Iterator[Frame]:
-    if re.fullmatch(r"\d+|/dev/video\d+", source):
-        if sys.platform == "darwin":
-            return _received(source, source, "avfoundation")
-        return _received(
-            f"/dev/video{source}" if source.isdigit() else source, f"camera {source}", "v4l2"
-        )
+    is_camera = re.fullmatch(r"\d+|/dev/video\d+", source)
+    if is_camera and sys.platform == "darwin":
+        return _received(source, name=source, kind="avfoundation")
+    if is_camera:
+        device = f"/dev/video{source}" if source.isdigit() else source
+        return _received(device, name=f"camera {source}", kind="v4l2")
     if "://" in source and not storage.is_s3(source):
-        return _received(source, without_passwords(source), None)
+        return _received(source, name=without_passwords(source), kind=None)
     return _played(source)
 
 
@@ -67,9 +94,8 @@ def _received(address: str, name: str, kind: str | None) -> Iterator[Frame]:
                 raise InputError(f"{name}: sends no video")
             yield from _paced(timed_frames(container.streams.video[0]))
     except (av.FFmpegError, ValueError) as error:
-        raise InputError(
-            f"{name}: cannot be read ({getattr(error, 'strerror', 'no such kind of source')})"
-        ) from None
+        cause = getattr(error, "strerror", "no such kind of source")
+        raise InputError(f"{name}: cannot be read ({cause})") from None
 
 
 def _played(source: str) -> Iterator[Frame]:

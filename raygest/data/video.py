@@ -1,24 +1,24 @@
-"""Video is only ever read in order: seeking in JIGSAWS's files returns wrong pictures without an error."""
+"""Reads video, only ever in order: seeking in JIGSAWS's files silently gives wrong pictures."""
 
 import heapq
-import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from fractions import Fraction
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import av
+import av.filter
 import numpy as np
-from av.video.reformatter import VideoReformatter
 
 from raygest.errors import InputError
 
-MAX_ASPECT = 2  # Wider or taller pictures lose their ends.
 MAX_SECONDS = 48 * 3600
 SLACK_SECONDS = 0.002  # Containers round times to milliseconds.
-# Playlists and concat scripts make FFmpeg open other files or URLs. A file here is one video and no more.
+# Playlists and concat scripts make FFmpeg open other files or URLs. A file here is one video.
 SELF_CONTAINED = {"protocol_whitelist": "none"}
+ASPECT_PROBE_WIDTH = 4096
 
 
 class Frame(NamedTuple):
@@ -26,9 +26,11 @@ class Frame(NamedTuple):
 
     number: int
     seconds: float
-    picture: Any  # An av.VideoFrame, or an RGB array of shape [height, width, 3].
+    picture: Any
+    """An av.VideoFrame, or an RGB array of shape [height, width, 3]."""
     pixel_aspect: float = 1
-    nominal_seconds: float = 0  # How long its stream says that a frame lasts, where that is known.
+    nominal_seconds: float = 0
+    """How long its stream says that a frame lasts, where that is known."""
 
 
 class Sample(NamedTuple):
@@ -49,72 +51,65 @@ class Timeline:
 
 
 def read_timeline(path: Path, name: str) -> Timeline:
-    """`name` is what an error calls the file."""
+    """A video's timeline. `name` is what an error calls the file."""
     with _opened(path, name) as stream:
-        packets = (
-            packet
-            for packet in stream.container.demux(stream)
-            if packet.size and not packet.is_discard
-        )
-        pairs = [(_stamp(packet), packet.dts) for packet in packets]
-        stamps = [shown for shown, _ in pairs]
-        if not stamps:
+        display_stamps = []
+        decoding_stamps = []
+        for packet in stream.container.demux(stream):
+            if packet.size and not packet.is_discard:
+                display_stamps.append(_stamp(packet))
+                decoding_stamps.append(packet.dts)
+        if not display_stamps:
             raise InputError(f"{name}: the video has no frames")
-        if None in stamps:
-            seconds = np.arange(len(stamps)) * _frame_seconds(stream)
+        if None in display_stamps:
+            seconds = np.arange(len(display_stamps)) * _frame_seconds(stream)
         else:
-            # Joined recordings restart their clock. Within each, sorting puts B-frames in order.
-            times = np.array(stamps) * float(stream.time_base)
-            restarts = (
-                np.flatnonzero(np.diff(np.array([decoded for _, decoded in pairs], float)) < 0) + 1
-            )
-            steps = np.diff(
-                np.concatenate([np.sort(stretch) for stretch in np.split(times, restarts)])
-            )
-            seconds = np.r_[0, np.where(steps > 0, steps, _frame_seconds(stream)).cumsum()]
+            seconds = _display_times(display_stamps, decoding_stamps, stream)
         _check_length(seconds[-1], name)
         last = seconds[-1] - seconds[-2] if len(seconds) > 1 else _frame_seconds(stream)
         return Timeline(seconds, float(seconds[-1] + last), stream.frames)
 
 
-def decode(path: Path, name: str, decoder: str = "pyav", threads: int = 0) -> Iterator[Frame]:
+def decode(path: Path, name: str, library: str = "pyav", threads: int = 0) -> Iterator[Frame]:
     """Every frame in display order, timed from the first. `threads=0` uses all cores."""
     with _opened(path, name) as stream:
-        stream.thread_type, stream.thread_count = "AUTO", threads
-        frames = (
-            timed_frames(stream) if decoder == "pyav" else _with_decord(path, name, stream, threads)
-        )
-        empty = True
+        stream.codec_context.thread_type = "AUTO"
+        stream.codec_context.thread_count = threads
+        if library == "pyav":
+            frames = timed_frames(stream)
+        else:
+            frames = _with_decord(path, name, stream, threads)
+        is_empty = True
         for frame in frames:
             _check_length(frame.seconds, name)
-            empty = False
+            is_empty = False
             yield frame
-        if empty:
+        if is_empty:
             raise InputError(f"{name}: no frame of the video can be decoded")
 
 
 class Sampler:
-    """Picks frames at a steady rate from a source of any rate, even or not."""
+    """Picks frames at a steady rate from a source of any rate, and makes a picture of each."""
 
-    def __init__(self, fps: float, side: int) -> None:
-        self._fps, self._scale = fps, Scaler(side)
+    def __init__(self, fps: float, make_picture: Callable[[Frame], np.ndarray]) -> None:
+        self._fps = fps
+        self._make_picture = make_picture
         self._ticks = 0
         self._shown: Frame | None = None
         self._shown_seconds = 0.0
 
     @property
     def frames(self) -> int:
+        """How many source frames it has seen."""
         return self._shown.number + 1 if self._shown else 0
 
     @property
     def end_seconds(self) -> float:
-        """The last frame is taken to last as long as the one before."""
-        last = self._shown
-        return (
-            last.seconds + (self._shown_seconds or last.nominal_seconds or 1 / self._fps)
-            if last
-            else 0
-        )
+        """When the last frame ends. It is taken to last as long as the one before."""
+        if self._shown is None:
+            return 0
+        duration = self._shown_seconds or self._shown.nominal_seconds or 1 / self._fps
+        return self._shown.seconds + duration
 
     def push(self, frame: Frame) -> Iterator[Sample]:
         """The samples that are settled once this frame is known."""
@@ -130,6 +125,7 @@ class Sampler:
             yield from self._until(self.end_seconds - SLACK_SECONDS, self._shown)
 
     def over(self, frames: Iterator[Frame]) -> Iterator[Sample]:
+        """The samples of a whole video."""
         for frame in frames:
             yield from self.push(frame)
         yield from self.finish()
@@ -138,62 +134,51 @@ class Sampler:
         sample = None
         while self._ticks / self._fps <= seconds:
             self._ticks += 1
-            sample = sample or Sample(frame.number, frame.seconds, self._scale(frame))
+            if sample is None:
+                sample = Sample(frame.number, frame.seconds, self._make_picture(frame))
             yield sample
 
 
-class Scaler:
-    """Makes a video's frames upright RGB with a given short side. The first frame fixes the shape."""
-
-    def __init__(self, side: int) -> None:
-        self._side = side
-        self._reformatter = VideoReformatter()
-        self._shape: tuple[int, int] | None = None
-
-    def __call__(self, frame: Frame) -> np.ndarray:
-        picture = frame.picture
-        if isinstance(picture, np.ndarray):
-            picture = av.VideoFrame.from_ndarray(np.ascontiguousarray(picture), format="rgb24")
-        if self._shape is None:
-            aspect = picture.width * frame.pixel_aspect / picture.height
-            self._shape = round(self._side * max(1, 1 / aspect)), round(self._side * max(1, aspect))
-        height, width = self._shape
-        scaled = self._reformatter.reformat(
-            picture, width, height, "rgb24", interpolation="AREA", threads=1
-        )
-        return np.rot90(
-            centre(scaled.to_ndarray(), MAX_ASPECT * self._side), round(picture.rotation / 90)
-        )
-
-
 def require_picture(picture: Any) -> None:
-    is_array = isinstance(picture, np.ndarray)
-    if is_array and picture.dtype == np.uint8 and picture.shape[2:] == (3,) and picture.size:
+    """Refuses anything but an `av.VideoFrame` or an array of RGB bytes."""
+    if isinstance(picture, av.VideoFrame):
         return
-    if not isinstance(picture, av.VideoFrame):
-        given = f"{picture.dtype} {list(picture.shape)}" if is_array else type(picture).__name__
-        raise InputError(
-            f"a frame must be an av.VideoFrame or a uint8 array [height, width, 3], not {given}"
-        )
+    given = type(picture).__name__
+    if isinstance(picture, np.ndarray):
+        if picture.dtype == np.uint8 and picture.shape[2:] == (3,) and picture.size:
+            return
+        given = f"{picture.dtype} {list(picture.shape)}"
+    raise InputError(
+        f"a frame must be an av.VideoFrame or a uint8 array [height, width, 3], not {given}"
+    )
 
 
-def centre(pixels: np.ndarray, side: int) -> np.ndarray:
-    """The middle of [..., height, width, 3] pixels, at most `side` in both directions."""
-    top, left = (max(0, (length - side) // 2) for length in pixels.shape[-3:-1])
-    return pixels[..., top : top + side, left : left + side, :]
+def pixel_aspect_of(picture: av.VideoFrame | np.ndarray) -> float:
+    """A pixel's width over its height, where the picture says so, and else 1.
+
+    PyAV does not show this property of a frame, but FFmpeg's scale filter can compute with it.
+    """
+    if isinstance(picture, np.ndarray):
+        return 1
+    graph = av.filter.Graph()
+    source = graph.add_buffer(
+        width=picture.width, height=picture.height, format=picture.format, time_base=Fraction(1)
+    )
+    scale = graph.add("scale", f"w={ASPECT_PROBE_WIDTH}*sar:h=2:eval=frame:flags=neighbor")
+    graph.link_nodes(source, scale, graph.add("buffersink")).configure()
+    graph.vpush(picture)
+    aspect = Fraction(graph.vpull().width, ASPECT_PROBE_WIDTH)
+    return float(aspect.limit_denominator(100))
 
 
 def timed_frames(stream: Any) -> Iterator[Frame]:
     """The frames of an open stream, on a clock that starts at 0 and never runs backwards."""
-    is_avi = stream.container.format.name == "avi"
-    stamped = (
-        _in_avi_order(stream)
-        if is_avi
-        else ((picture.pts, picture) for picture in stream.container.decode(stream))
-    )
-    unit, pixel_aspect = float(stream.time_base), float(stream.sample_aspect_ratio or 1)
-    origin, seconds, nominal = None, 0.0, _frame_seconds(stream)
-    for number, (stamp, picture) in enumerate(stamped):
+    unit = float(stream.time_base)
+    pixel_aspect = float(stream.sample_aspect_ratio or 1)
+    nominal = _frame_seconds(stream)
+    origin = None  # The stamp of time 0.
+    seconds = 0.0
+    for number, (stamp, picture) in enumerate(_stamped_pictures(stream)):
         if stamp is not None and origin is not None and (stamp - origin) * unit > seconds:
             seconds = (stamp - origin) * unit
         else:
@@ -202,11 +187,16 @@ def timed_frames(stream: Any) -> Iterator[Frame]:
         yield Frame(number, seconds, picture, pixel_aspect, nominal)
 
 
-def _in_avi_order(stream: Any) -> Iterator[tuple[int | None, Any]]:
-    """AVI has no display times. With B-frames its pictures come out in order and their stamps do not."""
+def _stamped_pictures(stream: Any) -> Iterator[tuple[int | None, Any]]:
+    if stream.container.format.name != "avi":
+        for picture in stream.container.decode(stream):
+            yield picture.pts, picture
+        return
+    # AVI has no display times. With B-frames its pictures come out in order, and their stamps not.
     stamps: list[int] = []
     for packet in stream.container.demux(stream):
-        if packet.size and (stamp := _stamp(packet)) is not None:
+        stamp = _stamp(packet)
+        if packet.size and stamp is not None:
             heapq.heappush(stamps, stamp)
         for picture in packet.decode():
             yield heapq.heappop(stamps) if stamps else None, picture
@@ -215,6 +205,17 @@ def _in_avi_order(stream: Any) -> Iterator[tuple[int | None, Any]]:
 def _stamp(packet: Any) -> int | None:
     stamp: int | None = packet.pts if packet.pts is not None else packet.dts
     return stamp
+
+
+def _display_times(
+    display_stamps: list[Any], decoding_stamps: list[Any], stream: Any
+) -> np.ndarray:
+    """Joined recordings restart their clock. Within each, sorting puts B-frames in order."""
+    times = np.array(display_stamps) * float(stream.time_base)
+    restarts = np.flatnonzero(np.diff(np.array(decoding_stamps, float)) < 0) + 1
+    ordered = np.concatenate([np.sort(stretch) for stretch in np.split(times, restarts)])
+    steps = np.diff(ordered)
+    return np.r_[0, np.where(steps > 0, steps, _frame_seconds(stream)).cumsum()]
 
 
 def _with_decord(path: Path, name: str, stream: Any, threads: int) -> Iterator[Frame]:
@@ -226,10 +227,11 @@ def _with_decord(path: Path, name: str, stream: Any, threads: int) -> Iterator[F
     pixel_aspect = float(stream.sample_aspect_ratio or 1)
     try:
         reader = decord.VideoReader(str(path), num_threads=threads)
-        for number in itertools.islice(range(len(reader)), len(times)):
+        for number in range(min(len(reader), len(times))):
             pixels = reader.next().asnumpy()
-            turned = pixels.shape[1] != stream.width  # decord applies the rotation flag itself.
-            aspect = 1 / pixel_aspect if turned else pixel_aspect
+            # decord applies the rotation flag itself.
+            is_turned = pixels.shape[1] != stream.codec_context.width
+            aspect = 1 / pixel_aspect if is_turned else pixel_aspect
             yield Frame(number, float(times[number]), pixels, aspect, _frame_seconds(stream))
     except (decord.DECORDError, RuntimeError, StopIteration):
         raise InputError(f"{name}: decord cannot read this video; try decoder=pyav") from None

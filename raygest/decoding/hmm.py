@@ -1,131 +1,168 @@
-"""Which gesture follows which and for how long, as learnt from the training videos, and decoding with that.
+"""Decoders that weigh the network's answers against the hidden Markov model (HMM).
 
-The decoder is a hidden Markov model in which a gesture is a chain of states, so that its duration has the mean
-and roughly the spread that were seen.
+They differ in how long they wait: not at all (filtering), 3 s (fixed-lag smoothing), or for the
+whole video (the forward-backward algorithm).
 """
-
-from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
-from raygest.data.plan import IGNORED
-from raygest.metrics.scores import runs
+from raygest.config import Recipe
+from raygest.decoding.decoder import Decoder, Labels, Outputs, Timing
+from raygest.decoding.sequence_models import SequenceModels
+from raygest.decoding.window import WindowDecoder, columns_by_age, oldest_age
+from raygest.models.hmm import Transitions, normalised
 
-STATES = 8
-UNSEEN = 0.1  # The count of a transition that never occurred, so that none is impossible.
-EVIDENCE_PER_SECOND = (
-    1.0  # Neighbouring frames err together, so each counts as a fraction of an observation.
-)
+LAG_SECONDS = 3
+# Neighbouring frames err together, so each counts as a fraction of an observation.
+EVIDENCE_PER_SECOND = 1.0
 SWITCH_ODDS = 1.5  # How much likelier a new gesture must be before the label changes to it.
 FLOOR = 1e-4
+ROWS_AT_ONCE = 512  # Of a long push, so that the work stays in the cache.
 
 
-@dataclass(frozen=True, eq=False)
-class DurationHmm:
-    first: np.ndarray  # How many videos begin with each gesture.
-    follows: np.ndarray  # How often the gesture of a column follows that of a row.
-    mean_frames: np.ndarray
-    deviation_frames: np.ndarray
+class LagDecoder(Decoder):
+    """Labels a frame by its posterior, given all that is known 3 s later."""
+
+    def __init__(self, timing: Timing, recipe: Recipe, learnt: SequenceModels) -> None:
+        super().__init__(timing, recipe, learnt)
+        self._transitions = Transitions(learnt.hmm)
+        self._lag = self.look_ahead(timing)
+        self._oldest_age = oldest_age(timing)
+        # When a frame settles, so many frames up to it still lack some of their answers.
+        self._incomplete = max(0, self._oldest_age - self._lag)
+        self._rows = np.empty((0, learnt.gestures, self._oldest_age + 1), np.float32)
+        self._settled = 0  # How many of those rows have been labelled.
+        self._prior = self._transitions.start  # Of the first of those rows.
+        self._label: int | None = None
 
     @classmethod
-    def learn(cls, videos: Sequence[np.ndarray], classes: int) -> "DurationHmm":
-        first, follows = np.zeros(classes), np.zeros((classes, classes))
-        durations: list[list[int]] = [[] for _ in range(classes)]
-        for labels in (video[video != IGNORED] for video in videos if np.any(video != IGNORED)):
-            starts, ends = runs(labels)
-            first[labels[0]] += 1
-            np.add.at(follows, (labels[starts[:-1]], labels[starts[1:]]), 1)
-            for label, duration in zip(labels[starts], ends - starts, strict=True):
-                durations[label].append(duration)
-        mean = np.array([np.mean(seen or [1]) for seen in durations])
-        spread = np.array(
-            [np.std(seen) if len(seen) > 2 else np.mean(seen or [1]) for seen in durations]
-        )
-        return cls(first, follows, mean, np.maximum(spread, 1))
+    def look_ahead(cls, timing: Timing) -> int:
+        """It waits for 3 s of rows."""
+        return int(LAG_SECONDS * timing.fps)
+
+    def push(self, outputs: Outputs) -> Labels:
+        """Labels the frames that have waited long enough."""
+        parts = []
+        for first in range(0, outputs.frames, ROWS_AT_ONCE):
+            probabilities = outputs.probabilities[first : first + ROWS_AT_ONCE]
+            by_age = columns_by_age(probabilities, self.timing.stride)
+            self._rows = np.concatenate([self._rows, by_age])
+            parts.append(self._settle(len(self._rows) - self._lag))
+        return Labels.joined(parts)
+
+    def finish(self) -> Labels:
+        """Labels the last frames, by the rows that there are."""
+        return self._settle(len(self._rows))
+
+    def _settle(self, end: int) -> Labels:
+        """Labels the rows before `end`, all at once, and forgets those that are done with."""
+        frames = np.arange(self._settled, end)
+        if len(frames) == 0:
+            return self.no_labels()
+        evidence = self._evidence()
+        complete = max(0, end - self._incomplete)
+        priors = _priors(self._transitions, self._prior, evidence[-1, :complete])
+
+        def evidence_at(offset: int) -> np.ndarray:
+            """What is known of the frames at an offset, at the time when `frames` settle."""
+            age = min(self._oldest_age, self._lag - offset)
+            return _rows_at(evidence[age], frames + offset, fill=1)
+
+        prior = priors[np.maximum(frames - self._incomplete, 0)]
+        for offset in range(-self._incomplete, 0):
+            advanced = self._transitions.forward(normalised(prior * evidence_at(offset)))
+            is_in_video = frames + offset >= 0
+            prior = np.where(is_in_video[:, None, None], advanced, prior)
+        past = normalised(prior * evidence_at(0))
+
+        future = np.ones_like(past)
+        for offset in range(self._lag, 0, -1):
+            future = normalised(self._transitions.backward(future * evidence_at(offset)))
+
+        self._rows = self._rows[complete:]
+        self._settled = end - complete
+        self._prior = priors[complete]
+        return self._steady(normalised(past * future).sum(2))
+
+    def _evidence(self) -> np.ndarray:
+        """[age, row, gesture, 1]: the likelihoods from the answers that are at most so old."""
+        rows = np.arange(len(self._rows))
+        answers = [
+            _rows_at(self._rows[:, :, age], rows + age, fill=0)
+            for age in range(self._oldest_age + 1)
+        ]
+        totals = np.cumsum(answers, axis=0)
+        return _likelihoods(totals / totals.sum(2, keepdims=True), self.timing)
+
+    def _steady(self, posterior: np.ndarray) -> Labels:
+        """Keeps each label until another is clearly likelier."""
+        classes = posterior.argmax(1)
+        for frame, shares in enumerate(posterior):
+            likeliest = classes[frame]
+            if self._label is None or shares[likeliest] >= SWITCH_ODDS * shares[self._label]:
+                self._label = likeliest
+            classes[frame] = self._label
+        return Labels(classes, posterior)
 
 
-def decode(grammar: DurationHmm, by_age: np.ndarray, fps: float, lag: int | None) -> np.ndarray:
-    """A class for each frame, from what is known `lag` frames after it, or from the whole video.
+class CausalDecoder(LagDecoder):
+    """Labels a frame by its posterior, given all that is known at that frame."""
 
-    `by_age[t, :, a]` is what the snippet that ends at frame t says of frame t - a.
-    """
-    chain, frames, reach = _Chain(grammar), len(by_age), by_age.shape[2] - 1
-    # evidence[a][t] is the verdict on frame t of the snippets that end up to a frames later.
-    evidence = np.cumsum([_shifted(by_age[:, :, age], age, 0) for age in range(reach + 1)], axis=0)
-    evidence = (evidence / evidence.sum(2, keepdims=True) + FLOOR)[..., None] ** min(
-        1, EVIDENCE_PER_SECOND / fps
-    )
-
-    past = np.empty((frames, *chain.start.shape))
-    for frame in range(frames):
-        past[frame] = _normalised(
-            (chain.onward(past[frame - 1]) if frame else chain.start) * evidence[reach][frame]
-        )
-    future = np.ones_like(past)
-    if lag is None:
-        for frame in range(frames - 2, -1, -1):
-            future[frame] = _normalised(
-                chain.backward(future[frame + 1] * evidence[reach][frame + 1])
-            )
-        return _steady((past * future).sum(2), 1)
-
-    # Frames within `reach` of the present have not been seen by all their snippets. All frames advance at once.
-    unsettled = max(0, reach - lag)
-    past = _shifted(past, -unsettled, 1)
-    for offset in range(1 - unsettled, 1):
-        before = chain.onward(past)
-        before[: 1 - offset] = chain.start
-        past = _normalised(before * _shifted(evidence[lag - offset], offset, 1))
-    for offset in range(lag, 0, -1):
-        future = _normalised(
-            chain.backward(future * _shifted(evidence[min(reach, lag - offset)], offset, 1))
-        )
-    return _steady((past * future).sum(2), SWITCH_ODDS)
+    @classmethod
+    def look_ahead(cls, timing: Timing) -> int:
+        """It needs no later row."""
+        return 0
 
 
-class _Chain:
-    """Transitions between [..., gesture, state]. A gesture is entered at one of its states and left from the last."""
+class OfflineDecoder(Decoder):
+    """Labels a frame by its posterior, given the whole video."""
 
-    def __init__(self, grammar: DurationHmm) -> None:
-        mean, others = grammar.mean_frames, 1 - np.eye(len(grammar.first))
-        length = np.clip(np.rint(mean**2 / (grammar.deviation_frames**2 + mean)), 1, STATES).astype(
-            int
-        )
-        self._leave = np.minimum(length / mean, 0.9)[:, None]
-        self._entry = np.eye(STATES)[STATES - length]
-        counts = grammar.follows + UNSEEN * others + 1e-9
-        self._next = counts / counts.sum(1, keepdims=True)
-        self.start = _normalised((grammar.first[:, None] + 1) * self._entry.cumsum(1))
+    def __init__(self, timing: Timing, recipe: Recipe, learnt: SequenceModels) -> None:
+        super().__init__(timing, recipe, learnt)
+        self._window = WindowDecoder(timing, recipe, learnt)
+        self._answers: list[Labels] = []
 
-    def onward(self, belief: np.ndarray) -> np.ndarray:
-        moving = belief * self._leave
-        result = belief - moving + (moving[..., -1] @ self._next)[..., None] * self._entry
-        result[..., 1:] += moving[..., :-1]
-        return result
+    @classmethod
+    def look_ahead(cls, timing: Timing) -> None:
+        """It waits for the whole video."""
 
-    def backward(self, value: np.ndarray) -> np.ndarray:
-        on_leaving = (value * self._entry).sum(-1) @ self._next.T
-        return value + self._leave * (
-            np.concatenate([value[..., 1:], on_leaving[..., None]], -1) - value
-        )
+    def push(self, outputs: Outputs) -> Labels:
+        """Keeps the mean answer for each frame."""
+        self._answers.append(self._window.push(outputs))
+        return self.no_labels()
 
-
-def _shifted(rows: np.ndarray, offset: int, fill: float) -> np.ndarray:
-    """Row t of the result is row t + offset, or the fill where there is none."""
-    source = np.arange(len(rows)) + offset
-    shifted = rows[source.clip(0, len(rows) - 1)]
-    shifted[(source < 0) | (source >= len(rows))] = fill
-    return shifted
+    def finish(self) -> Labels:
+        """Labels all frames."""
+        answers = Labels.joined([*self._answers, self._window.finish()])
+        evidence = _likelihoods(answers.probabilities, self.timing)
+        transitions = Transitions(self.learnt.hmm)
+        priors = _priors(transitions, transitions.start, evidence)
+        posterior = np.empty(answers.probabilities.shape)
+        future = np.ones_like(transitions.start)
+        for frame in reversed(range(len(evidence))):
+            from_here_on = future * evidence[frame]
+            posterior[frame] = (priors[frame] * from_here_on).sum(1)
+            future = normalised(transitions.backward(from_here_on))
+        return Labels.likeliest(posterior / posterior.sum(1, keepdims=True))
 
 
-def _normalised(belief: np.ndarray) -> np.ndarray:
-    return belief / belief.sum((-2, -1), keepdims=True)
+def _likelihoods(probabilities: np.ndarray, timing: Timing) -> np.ndarray:
+    """The network's probabilities [..., gesture] as the HMM's emissions [..., gesture, 1]."""
+    weight = min(1, EVIDENCE_PER_SECOND / timing.fps)
+    return (probabilities + FLOOR)[..., None] ** weight
 
 
-def _steady(posterior: np.ndarray, odds: float) -> np.ndarray:
-    labels = posterior.argmax(1)
-    for frame in range(1, len(labels)):
-        if posterior[frame, labels[frame]] < odds * posterior[frame, labels[frame - 1]]:
-            labels[frame] = labels[frame - 1]
-    return labels
+def _priors(transitions: Transitions, first: np.ndarray, evidence: np.ndarray) -> np.ndarray:
+    """The forward algorithm: the prior of each frame, and of the one after the last."""
+    priors = np.empty((len(evidence) + 1, *first.shape))
+    priors[0] = first
+    for frame, likelihoods in enumerate(evidence):
+        priors[frame + 1] = transitions.forward(normalised(priors[frame] * likelihoods))
+    return priors
+
+
+def _rows_at(rows: np.ndarray, places: np.ndarray, fill: float) -> np.ndarray:
+    """The rows at these places, and the fill where there is no such row."""
+    found = rows.take(places, axis=0, mode="clip")
+    found[(places < 0) | (places >= len(rows))] = fill
+    return found

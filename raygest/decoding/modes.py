@@ -1,136 +1,162 @@
-"""A mode makes labels from a frame model's outputs: optionally through a temporal model, then by a decoder."""
+"""The table of modes. A mode is a route from the frame network's outputs to labels."""
 
-from dataclasses import asdict, dataclass, field
-from typing import Literal
-
-import numpy as np
-import torch
-from torch import Tensor, nn
+from dataclasses import dataclass
 
 from raygest.config import Recipe
-from raygest.decoding import hmm as grammar
-from raygest.decoding import window as decoders
-from raygest.decoding.hmm import DurationHmm
-from raygest.decoding.rl_agent import hidden_features, new_policy, walk
-from raygest.inference.predictor import Outputs
-from raygest.storage.tensors import below, prefixed
-from raygest.training.temporal import DESIGNS, TemporalModel
-
-LAG_SECONDS = 3
+from raygest.decoding.decoder import Decoder, Labels, Outputs, Timing
+from raygest.decoding.hmm import CausalDecoder, LagDecoder, OfflineDecoder
+from raygest.decoding.rl_agent import AGENT_TCN, AgentDecoder
+from raygest.decoding.sequence_models import SequenceModels
+from raygest.decoding.temporal import temporal_stage
+from raygest.decoding.window import SnippetDecoder, WindowDecoder
+from raygest.errors import InputError
+from raygest.models.networks import NETWORKS, network_type
+from raygest.models.temporal import TEMPORAL_MODELS
 
 
 @dataclass(frozen=True)
 class Mode:
-    decoder: Literal["snippet", "window", "causal", "lag", "offline", "walk"] = "snippet"
+    """A decoder, and what stands between the frame network and it."""
+
+    decoder: type[Decoder]
     temporal: str | None = None
-    fps: float | None = None  # Below the recipe's, if given.
+    """A row of `TEMPORAL_MODELS`, which is trained for the mode."""
+    fps: float | None = None
+    """The rate of its labels, where that is below the recipe's."""
 
 
 MODES = {
-    "snippet": Mode("snippet"),
-    "window": Mode("window"),
-    "snippet_5fps": Mode("snippet", fps=5),
-    "window_5fps": Mode("window", fps=5),
-    "causal": Mode("causal"),
-    "lag": Mode("lag"),
-    "offline": Mode("offline"),
-    "st_cnn": Mode(temporal="st_cnn"),
-    "tcn_causal": Mode(temporal="tcn_causal"),
-    "tcn_10": Mode(temporal="tcn_10"),
-    "tcn_75": Mode(temporal="tcn_75"),
-    "tcn_rl": Mode("walk", "state_tcn"),
-    "lstm": Mode(temporal="lstm"),
-    "lstm_lag": Mode("lag", "lstm"),
-    "ms_tcn": Mode(temporal="ms_tcn"),
-    "ms_tcn_offline": Mode("offline", "ms_tcn"),
+    "snippet": Mode(SnippetDecoder),
+    "window": Mode(WindowDecoder),
+    "snippet_5fps": Mode(SnippetDecoder, fps=5),
+    "window_5fps": Mode(WindowDecoder, fps=5),
+    "causal": Mode(CausalDecoder),
+    "lag": Mode(LagDecoder),
+    "offline": Mode(OfflineDecoder),
+    "st_cnn": Mode(SnippetDecoder, temporal="st_cnn"),
+    "tcn_causal": Mode(SnippetDecoder, temporal="tcn_causal"),
+    "tcn_10": Mode(SnippetDecoder, temporal="tcn_10"),
+    "tcn_75": Mode(SnippetDecoder, temporal="tcn_75"),
+    "tcn_rl": Mode(AgentDecoder, temporal=AGENT_TCN),
+    "lstm": Mode(SnippetDecoder, temporal="lstm"),
+    "lstm_lag": Mode(LagDecoder, temporal="lstm"),
+    "ms_tcn": Mode(SnippetDecoder, temporal="ms_tcn"),
+    "ms_tcn_offline": Mode(OfflineDecoder, temporal="ms_tcn"),
 }
 
 
-@dataclass(eq=False)
-class Labeller:
-    """All that a fold learns after its frame model."""
+@dataclass(frozen=True)
+class Route:
+    """A mode as it runs under a recipe."""
 
-    grammar: DurationHmm
-    temporal: dict[str, TemporalModel] = field(default_factory=dict)
-    policy: nn.Module | None = None
-
-    def classes(self, name: str, outputs: Outputs, recipe: Recipe) -> np.ndarray:
-        """A class for every `thinning(name, recipe)`th frame."""
-        mode, every = MODES[name], thinning(name, recipe)
-        if mode.temporal and mode.decoder == "walk" and self.policy:
-            return walk(
-                self.policy,
-                hidden_features(self.temporal[mode.temporal], outputs.features),
-                self.grammar,
-            )
-        source = (
-            self.temporal[mode.temporal].probabilities(outputs.features)
-            if mode.temporal
-            else outputs.probabilities
-        )
-        probabilities, stride = source[::every], recipe.snippet_stride // every
-        if mode.decoder == "snippet":
-            return decoders.snippet(probabilities).argmax(1)
-        if mode.decoder == "window":
-            return decoders.window(probabilities, stride).argmax(1)
-        return grammar.decode(
-            self.grammar,
-            decoders.columns_by_age(probabilities, stride),
-            recipe.fps,
-            _lag(name, recipe),
-        )
-
-    def tensors(self) -> dict[str, Tensor]:
-        tensors = prefixed(
-            "grammar", {key: torch.from_numpy(array) for key, array in asdict(self.grammar).items()}
-        )
-        for name, model in self.temporal.items():
-            tensors |= prefixed(name, model.state_dict())
-        return tensors | prefixed("policy", self.policy.state_dict() if self.policy else {})
+    mode: Mode
+    recipe: Recipe
 
     @classmethod
-    def from_tensors(cls, tensors: dict[str, Tensor]) -> "Labeller":
-        labeller = cls(
-            DurationHmm(
-                **{key: tensor.numpy() for key, tensor in below("grammar", tensors).items()}
-            )
-        )
-        classes = len(labeller.grammar.first)
-        for name in DESIGNS:
-            if state := below(name, tensors):
-                labeller.temporal[name] = TemporalModel(name, len(state["mean"]), classes).eval()
-                labeller.temporal[name].load_state_dict(state)
-        if state := below("policy", tensors):
-            labeller.policy = new_policy(classes)
-            labeller.policy.load_state_dict(state)
-        return labeller
+    def of(cls, name: str, recipe: Recipe) -> "Route":
+        """The route of the mode with this name."""
+        return cls(MODES[name], recipe)
+
+    @property
+    def temporal(self) -> str | None:
+        """The temporal model that it goes through, if any."""
+        return self.mode.temporal
+
+    @property
+    def thinning(self) -> int:
+        """It labels one in so many of the frames that the network answers for."""
+        return round(self.recipe.fps / (self.mode.fps or self.recipe.fps))
+
+    @property
+    def timing(self) -> Timing:
+        """How the decoder's input lies in time."""
+        fps = self.recipe.fps / self.thinning
+        if self.temporal:
+            return Timing(fps, columns=1, stride=1)
+        stride = self.recipe.snippet_stride // self.thinning
+        return Timing(fps, columns=network_type(self.recipe).columns, stride=stride)
+
+    @property
+    def look_ahead_seconds(self) -> float | None:
+        """No frame later than this changes a label. None stands for the whole video."""
+        network_frames = network_type(self.recipe).frames_ahead(self.recipe)
+        temporal_frames = TEMPORAL_MODELS[self.temporal].frames_ahead if self.temporal else 0
+        decoder_rows = self.mode.decoder.look_ahead(self.timing)
+        if temporal_frames is None or decoder_rows is None:
+            return None
+        frames = network_frames + temporal_frames + decoder_rows * self.thinning
+        return round(frames / self.recipe.fps, 6)
+
+
+class Labeller:
+    """Takes one video along a route. Folds, files and streams all get their labels from here."""
+
+    def __init__(self, route: Route, learnt: SequenceModels) -> None:
+        self.thinning = route.thinning
+        self._decoder = route.mode.decoder(route.timing, route.recipe, learnt)
+        self._temporal = temporal_stage(learnt.temporal[route.temporal]) if route.temporal else None
+        self._rows_seen = 0
+
+    def push(self, outputs: Outputs) -> Labels:
+        """Takes the frame network's next outputs, and gives the labels that they settle."""
+        if self._temporal:
+            return self._decode(self._temporal.push(outputs))
+        return self._decode(outputs)
+
+    def finish(self) -> Labels:
+        """Ends the video, and gives the remaining labels."""
+        held_back = self._temporal.finish() if self._temporal else None
+        return Labels.joined([self._decode(held_back), self._decoder.finish()])
+
+    def whole(self, outputs: Outputs) -> Labels:
+        """The labels of a whole video."""
+        return Labels.joined([self.push(outputs), self.finish()])
+
+    def _decode(self, outputs: Outputs | None) -> Labels:
+        if outputs is None:
+            return self._decoder.no_labels()
+        first = -self._rows_seen % self.thinning
+        self._rows_seen += outputs.frames
+        thinned = outputs.rows(slice(first, None, self.thinning))
+        if thinned.frames == 0:
+            return self._decoder.no_labels()
+        return self._decoder.push(thinned)
+
+
+def modes_of(recipe: Recipe) -> list[str]:
+    """The modes of a trained model: those that need no training of their own, and the recipe's."""
+    free = [name for name, mode in MODES.items() if mode.temporal is None and mode.fps is None]
+    return list(dict.fromkeys([*free, *recipe.modes]))
 
 
 def temporal_models(recipe: Recipe) -> list[str]:
-    """Those that a recipe's modes need. Modes share them, and they share the frame model."""
-    return sorted({temporal for name in recipe.modes if (temporal := MODES[name].temporal)})
+    """The temporal models that a fold trains. Modes share them, and they the frame network."""
+    needed = {Route.of(name, recipe).temporal for name in modes_of(recipe)}
+    return sorted(name for name in needed if name)
 
 
-def thinning(name: str, recipe: Recipe) -> int:
-    return round(recipe.fps / (MODES[name].fps or recipe.fps))
+def require_names(recipe: Recipe, source: str) -> None:
+    """Refuses a network or a mode that is not in its table. `source` is what the error blames."""
+    if recipe.network not in NETWORKS:
+        raise InputError(
+            f"{source}: network is {recipe.network!r}, but should be one of {', '.join(NETWORKS)}"
+        )
+    unknown = [name for name in recipe.modes if name not in MODES]
+    if unknown:
+        raise InputError(
+            f"{source}: modes has {unknown[0]!r}, but the modes are {', '.join(MODES)}"
+        )
 
 
-def look_ahead_seconds(name: str, recipe: Recipe) -> float | None:
-    """No frame later than this changes a mode's answer. None stands for the whole video."""
-    mode = MODES[name]
-    reach, lag = DESIGNS[mode.temporal].reach if mode.temporal else 0, _lag(name, recipe)
-    return (
-        None
-        if reach is None or lag is None
-        else round((recipe.frames_ahead + reach + lag) / recipe.fps, 6)
-    )
-
-
-def _lag(name: str, recipe: Recipe) -> int | None:
-    """The frames that a mode's decoder waits for."""
-    every = thinning(name, recipe)
-    window = every * decoders.window_reach(
-        len(recipe.labelled_offsets), recipe.snippet_stride // every
-    )
-    lags = {"snippet": 0, "causal": 0, "window": window, "lag": int(LAG_SECONDS * recipe.fps)}
-    return lags.get(MODES[name].decoder)
+def require_known(recipe: Recipe, source: str) -> None:
+    """Refuses a recipe whose network or modes do not exist, or cannot run at its rates."""
+    require_names(recipe, source)
+    for name in recipe.modes:
+        fps = MODES[name].fps
+        if fps is None:
+            continue
+        if recipe.fps % fps or fps % recipe.snippet_fps:
+            raise InputError(
+                f"{source}: the mode {name} needs fps to be a multiple of {fps:g}, "
+                f"and {fps:g} a multiple of snippet_fps"
+            )

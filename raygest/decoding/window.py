@@ -1,39 +1,74 @@
-"""From the probabilities of overlapping snippets to one distribution for each frame.
-
-Input is [frames, gestures, columns]: row t is the snippet that ends at frame t, its columns oldest first.
-"""
+"""The paper's two decoders: the newest snippet's answer, and the mean over a sliding window."""
 
 import numpy as np
 
+from raygest.config import Recipe
+from raygest.decoding.decoder import Decoder, Labels, Outputs, Timing
+from raygest.decoding.sequence_models import SequenceModels
 
-def snippet(probabilities: np.ndarray) -> np.ndarray:
-    """The newest column alone, which needs no later frame."""
-    return probabilities[:, :, -1]
+
+class SnippetDecoder(Decoder):
+    """Labels a frame by its own row's newest column."""
+
+    @classmethod
+    def look_ahead(cls, timing: Timing) -> int:
+        """It needs no later row."""
+        return 0
+
+    def push(self, outputs: Outputs) -> Labels:
+        """Labels every row at once."""
+        return Labels.likeliest(outputs.probabilities[:, :, -1])
 
 
-def window(probabilities: np.ndarray, stride: int) -> np.ndarray:
-    """The mean of all columns that describe a frame, from the snippets that end at or after it."""
-    by_age = columns_by_age(probabilities, stride)
-    total = np.zeros(by_age.shape[:2], np.float32)
-    for age in range(min(by_age.shape[2], len(total))):
-        total[: len(total) - age] += by_age[age:, :, age]
-    return total / total.sum(1, keepdims=True)
+class WindowDecoder(Decoder):
+    """Labels a frame by the mean of all columns that describe it, in its row and later ones."""
+
+    def __init__(self, timing: Timing, recipe: Recipe, learnt: SequenceModels) -> None:
+        super().__init__(timing, recipe, learnt)
+        self._waiting = np.empty((0, learnt.gestures, oldest_age(timing) + 1), np.float32)
+
+    @classmethod
+    def look_ahead(cls, timing: Timing) -> int:
+        """It waits for the last row that describes the frame."""
+        return oldest_age(timing)
+
+    def push(self, outputs: Outputs) -> Labels:
+        """Labels the frames that all their rows have now described."""
+        by_age = columns_by_age(outputs.probabilities, self.timing.stride)
+        self._waiting = np.concatenate([self._waiting, by_age])
+        return self._settle(max(0, len(self._waiting) - oldest_age(self.timing)))
+
+    def finish(self) -> Labels:
+        """Labels the last frames, by the rows that there are."""
+        return self._settle(len(self._waiting))
+
+    def _settle(self, count: int) -> Labels:
+        total = np.zeros((count, self.learnt.gestures), np.float32)
+        for age in range(self._waiting.shape[2]):
+            answers = self._waiting[age : age + count, :, age]
+            total[: len(answers)] += answers
+        self._waiting = self._waiting[count:]
+        return Labels.likeliest(total / total.sum(1, keepdims=True))
+
+
+def oldest_age(timing: Timing) -> int:
+    """The age, in rows, of the oldest frame that a row describes."""
+    if timing.columns == 1:
+        return 0
+    return timing.columns * timing.stride - 1
 
 
 def columns_by_age(probabilities: np.ndarray, stride: int) -> np.ndarray:
-    """A column for each frame that a snippet spans, newest first.
+    """[rows, gestures, ages]: what each row says of the frame that lies so many rows before it.
 
-    When predictions come `stride` times as often as a snippet's frames, those in between are interpolated.
-    As in the paper, the oldest column also stands for the frames just before it.
+    Where columns are several rows apart, the frames between are interpolated. As in the paper,
+    the oldest column also stands for the frames just before it.
     """
-    newest_first, columns = probabilities[:, :, ::-1], probabilities.shape[2]
+    newest_first = probabilities[:, :, ::-1]
+    columns = probabilities.shape[2]
     if stride == 1 or columns == 1:
         return newest_first
     newer, remainder = np.divmod(np.arange(columns * stride), stride)
-    older, share = np.minimum(newer + 1, columns - 1), (remainder / stride).astype(np.float32)
+    older = np.minimum(newer + 1, columns - 1)
+    share = (remainder / stride).astype(np.float32)
     return newest_first[:, :, newer] * (1 - share) + newest_first[:, :, older] * share
-
-
-def window_reach(columns: int, stride: int) -> int:
-    """How many later frames `window` consults."""
-    return 0 if columns == 1 else columns * stride - 1

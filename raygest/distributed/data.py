@@ -1,4 +1,4 @@
-"""Ray Data pipelines: videos into the frame store, and blocks of pixels from it to a worker."""
+"""Ray Data: videos into the frame store, and blocks of pixels from it to a worker."""
 
 import logging
 import pickle
@@ -35,13 +35,14 @@ def map_videos(
 ) -> Iterator[tuple[Recording, R | RaygestError]]:
     """Each recording with its result, or with the error that it caused, as soon as it is ready.
 
-    By default every free CPU takes part. So many `tasks` need no free CPU. `actors` keep the function, and
-    whatever it loads, from one recording to the next.
+    By default every free CPU takes part. So many `tasks` need no free CPU. `actors` keep the
+    function, and whatever it loads, from one recording to the next.
     """
     if not recordings:
         return
     data_context().execution_options.preserve_order = False
-    numbers, work = _numbers(len(recordings)), ray.put((function, recordings))
+    numbers = _numbers(len(recordings))
+    work = ray.put((function, recordings))
     numbers.context.max_errored_blocks = -1
     if actors:
         results = numbers.map_batches(
@@ -65,26 +66,29 @@ def map_videos(
     for batch in results.iter_batches(batch_size=None, prefetch_batches=0):
         for number, result in zip(batch["number"], batch["result"], strict=True):
             yield unanswered.pop(number), pickle.loads(result)
+    cause = (
+        f"the process that read it died {RETRIES + 1} times, perhaps for lack of memory; "
+        "see the log"
+    )
     for recording in unanswered.values():
-        cause = f"the process that read it died {RETRIES + 1} times, perhaps for lack of memory; see the log"
         yield recording, InputError(f"{recording.video}: {cause}")
 
 
-def feed(blocks: BatchSource, tasks: int) -> Iterator[Block]:
-    """Blocks in order, gathered by parallel tasks on this node, so that they arrive through shared memory.
+def load_blocks(source: BatchSource, tasks: int) -> Iterator[Block]:
+    """The loader that gathers blocks by parallel tasks on this node, through shared memory.
 
-    Each worker runs its own pipeline. Splitting one between workers would drop the rows that do not divide
-    evenly, and could not start at the step that a restarted worker finds in its checkpoint.
+    Each worker runs its own pipeline. Splitting one between workers would drop the rows that do not
+    divide evenly, and could not start at the step that a restarted worker finds in its checkpoint.
     """
-    if not len(blocks):
+    if len(source) == 0:
         return
     options = data_context().execution_options
     options.preserve_order = True
     options.resource_limits = ray.data.ExecutionResources.for_limits(
         object_store_memory=2 * (tasks + 1) * BLOCK_BYTES
     )
-    stream = _numbers(len(blocks)).map_batches(
-        partial(_gather, ray.put(blocks)),
+    stream = _numbers(len(source)).map_batches(
+        partial(_gather, ray.put(source)),
         batch_size=None,
         num_cpus=0,
         label_selector=this_node(),
@@ -93,10 +97,13 @@ def feed(blocks: BatchSource, tasks: int) -> Iterator[Block]:
     try:
         yield from stream.iter_batches(batch_size=None, prefetch_batches=0)
     except ray.exceptions.RayTaskError as error:
-        raise error.cause if isinstance(error.cause, RaygestError) else error from None
+        if isinstance(error.cause, RaygestError):
+            raise error.cause from None
+        raise
 
 
 def data_context() -> ray.data.DataContext:
+    """Ray Data's settings in this process, set up for raygest's pipelines."""
     context = ray.data.DataContext.get_current()
     context.enable_progress_bars = False
     context.execution_no_progress_timeout_s = -1  # One long video may take hours.
@@ -108,7 +115,7 @@ def data_context() -> ray.data.DataContext:
 
 
 class _Paced(ExecutionCallback):
-    """While it is ahead of its consumer, Ray Data's scheduler spins, which halves the speed of a CPU worker."""
+    """Ray Data's scheduler spins while it is ahead, which would halve a CPU worker's speed."""
 
     next_round = 0.0
 
@@ -118,13 +125,13 @@ class _Paced(ExecutionCallback):
 
 
 def _numbers(count: int) -> ray.data.Dataset:
-    """A block for each number. Unlike `ray.data.range`, it needs no task that could wait for a CPU."""
+    """A block for each number. `ray.data.range` needs a task, which could wait for a CPU."""
     return ray.data.from_blocks([pa.table({"number": [number]}) for number in range(count)])
 
 
-def _gather(blocks: ray.ObjectRef, batch: Block) -> Iterator[Block]:
+def _gather(source: ray.ObjectRef, batch: Block) -> Iterator[Block]:
     for number in batch["number"].tolist():
-        yield _fetched(blocks)[number]
+        yield _fetched(source)[number]
 
 
 class _Actor:

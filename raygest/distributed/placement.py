@@ -1,15 +1,16 @@
-"""How many trials run at once and what each worker gets, worked out so that nothing waits for ever.
+"""How many trials run at once and what each worker gets, so that nothing waits for ever.
 
-Only training workers reserve CPUs and GPUs. A trial's driver mostly sleeps, and the Ray Data tasks that feed a
-worker run on that worker's share of its node, so neither can be starved by the other.
+Only training workers reserve CPUs and GPUs. A trial's driver mostly sleeps, and the Ray Data tasks
+that load a worker's pixels run on that worker's share of its node, so neither starves the other.
 """
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from raygest.config import Recipe
 from raygest.errors import InputError
+from raygest.text import counted
 
 GIB = 1 << 30
 TRIALS_PER_GPU = 3  # One trains while the others start, compile or save.
@@ -19,6 +20,8 @@ PROCESS_BYTES = 1.5 * GIB
 
 @dataclass(frozen=True)
 class Node:
+    """What a node offers. `gpu_memory_bytes` is that of one card."""
+
     cpus: float
     memory_bytes: float
     gpus: int = 0
@@ -27,85 +30,104 @@ class Node:
 
 @dataclass(frozen=True)
 class Placement:
+    """So many trials at once, each of so many workers, each with so many CPUs and GPUs."""
+
     trials: int
     workers: int
-    cpus: int  # For each worker, as is `gpus`.
+    cpus: int
     gpus: float = 0
 
     @property
     def backend(self) -> str:
-        """NCCL refuses two workers on one card."""
+        """The backend of the process group. NCCL refuses two workers on one card."""
         return "nccl" if self.gpus == 1 else "gloo"
 
+    @property
+    def loader_tasks(self) -> int:
+        """How many Ray Data tasks gather a worker's pixels."""
+        return max(1, self.cpus - 1 if self.gpus else self.cpus // 8)
+
     def workers_on(self, node: Node) -> int:
-        return int(
-            min(node.cpus // self.cpus, node.gpus * int(1 / self.gpus) if self.gpus else math.inf)
-        )
+        """How many such workers fit on a node."""
+        by_cpus = int(node.cpus // self.cpus)
+        if not self.gpus:
+            return by_cpus
+        return min(by_cpus, node.gpus * int(1 / self.gpus))
 
     def __str__(self) -> str:
-        share = f"{self.cpus} CPU{'s' * (self.cpus > 1)}" + (
-            f" and {self.gpus:.2g} GPU" if self.gpus else ""
-        )
-        return f"{self.trials} at a time, each with {self.workers} worker{'s' * (self.workers > 1)} of {share}"
+        share = counted(self.cpus, "CPU")
+        if self.gpus:
+            share += f" and {self.gpus:.2g} GPU"
+        return f"{self.trials} at a time, each with {counted(self.workers, 'worker')} of {share}"
 
 
 def step_bytes(recipe: Recipe, workers: int) -> float:
     """A generous estimate of the memory that one worker's step needs in 16-bit precision."""
     pixels = math.ceil(recipe.batch_size / workers) * recipe.size**2
-    return (1.5 * GIB * recipe.width / 64 + 12 * GIB * pixels / (32 * 224**2)) * recipe.width / 64
+    width = recipe.width / 64
+    weights = 1.5 * GIB * width**2
+    activations = 12 * GIB * width * pixels / (32 * 224**2)
+    return weights + activations
 
 
 def place(nodes: Sequence[Node], trials: int, workers: int, recipe: Recipe) -> Placement:
-    need = step_bytes(recipe, workers)
-    if with_gpus := [node for node in nodes if node.gpus]:
-        return _on_gpus(
-            with_gpus, trials, workers, need * (2 if recipe.precision == "fp32" else 1) + GIB
-        )
-    if (cpus := sum(int(node.cpus) for node in nodes)) < workers:
+    """A placement for some trials of a recipe: on GPUs if any node has one."""
+    half_precision_bytes = step_bytes(recipe, workers)
+    full_precision_bytes = 2 * half_precision_bytes
+    with_gpus = [node for node in nodes if node.gpus]
+    if with_gpus:
+        need = full_precision_bytes if recipe.precision == "fp32" else half_precision_bytes
+        return _on_gpus(with_gpus, trials, workers, gpu_bytes=need + GIB)
+    cpus = sum(int(node.cpus) for node in nodes)
+    if cpus < workers:
         raise InputError(f"--workers {workers} needs {workers} CPUs, but the cluster has {cpus}")
-    return _spread(nodes, [math.inf] * len(nodes), PROCESS_BYTES + 2 * need, trials, workers)
+    return _spread(nodes, trials, workers, worker_bytes=PROCESS_BYTES + full_precision_bytes)
 
 
-def _on_gpus(nodes: Sequence[Node], trials: int, workers: int, need: float) -> Placement:
+def _on_gpus(nodes: Sequence[Node], trials: int, workers: int, gpu_bytes: float) -> Placement:
     cards = sum(node.gpus for node in nodes)
     if workers > cards:
-        sharing = math.ceil(workers / cards)
+        per_card = math.ceil(workers / cards)
     elif workers > 1:
-        sharing = 1
+        per_card = 1
     else:
-        fitting = min(node.gpu_memory_bytes for node in nodes) // need
-        sharing = int(max(1, min(TRIALS_PER_GPU, fitting, math.ceil(trials / cards))))
-    if (room := sum(min(node.gpus * sharing, int(node.cpus)) for node in nodes)) < workers:
+        fitting = min(node.gpu_memory_bytes for node in nodes) // gpu_bytes
+        per_card = int(max(1, min(TRIALS_PER_GPU, fitting, math.ceil(trials / cards))))
+    room = _room(nodes, cpus=1, per_card=per_card)
+    if room < workers:
         raise InputError(
             f"--workers {workers} needs a CPU beside each GPU, but the cluster has room for {room}"
         )
-    spread = _spread(
-        nodes, [node.gpus * sharing for node in nodes], 3 * PROCESS_BYTES, trials, workers
-    )
-    return Placement(
-        spread.trials,
-        workers,
-        min(spread.cpus, MOST_CPUS_PER_GPU_WORKER),
-        math.floor(100 / sharing) / 100,
-    )
+    spread = _spread(nodes, trials, workers, worker_bytes=3 * PROCESS_BYTES, per_card=per_card)
+    cpus = min(spread.cpus, MOST_CPUS_PER_GPU_WORKER)
+    return replace(spread, cpus=cpus, gpus=math.floor(100 / per_card) / 100)
 
 
 def _spread(
-    nodes: Sequence[Node], slots: Sequence[float], worker_bytes: float, trials: int, workers: int
+    nodes: Sequence[Node],
+    trials: int,
+    workers: int,
+    *,
+    worker_bytes: float,
+    per_card: int | None = None,
 ) -> Placement:
-    """As many trials as the nodes' slots and memory hold, with the CPUs divided among them.
+    """As many trials as the nodes hold, with the CPUs divided among them.
 
     Memory is only an estimate, so one trial is tried whatever it says.
     """
-
-    def room(cpus: int) -> int:
-        return int(
-            sum(min(slot, node.cpus // cpus) for node, slot in zip(nodes, slots, strict=True))
-        )
-
     in_memory = int(sum(max(1, node.memory_bytes // worker_bytes) for node in nodes if node.cpus))
-    at_once = max(1, min(trials, min(room(1), in_memory) // workers))
-    most = int(max(node.cpus for node in nodes))
-    return Placement(
-        at_once, workers, next(c for c in range(most, 0, -1) if room(c) >= at_once * workers)
-    )
+    most_workers = min(_room(nodes, cpus=1, per_card=per_card), in_memory)
+    at_once = max(1, min(trials, most_workers // workers))
+    cpus = int(max(node.cpus for node in nodes))
+    while _room(nodes, cpus=cpus, per_card=per_card) < at_once * workers:
+        cpus -= 1
+    return Placement(at_once, workers, cpus)
+
+
+def _room(nodes: Sequence[Node], *, cpus: int, per_card: int | None) -> int:
+    """How many workers of so many CPUs the nodes hold, with at most `per_card` on each GPU."""
+    room = 0
+    for node in nodes:
+        by_cpus = int(node.cpus // cpus)
+        room += by_cpus if per_card is None else min(by_cpus, node.gpus * per_card)
+    return room

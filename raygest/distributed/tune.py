@@ -1,8 +1,8 @@
-"""Folds as independent Ray Tune trials."""
+"""Ray Tune: folds as independent trials."""
 
 import threading
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -13,40 +13,52 @@ from ray.util.queue import Queue
 from raygest import storage
 from raygest.distributed.nodes import this_node
 from raygest.distributed.placement import Placement
-from raygest.distributed.train import ATTEMPTS, fit_fold
+from raygest.distributed.train import ATTEMPTS, FoldFunction, run_on_workers
 from raygest.errors import InputError, RaygestError, one_line
-from raygest.training.fold import Status, finished_fold
 from raygest.training.job import FoldJob
+from raygest.training.status import Notify, finished_fold
 
-DRIVER_RESOURCES = {
-    "cpu": 0.0,
-    "memory": 1 << 20,
-}  # Tune refuses a trial that asks for nothing at all.
+DRIVER_RESOURCES = {"cpu": 0.0, "memory": 1 << 20}  # Tune refuses a trial that asks for nothing.
 
 
-def run_folds(
-    jobs: Sequence[FoldJob], placement: Placement, scratch: str, watch: Callable[[Status], None]
+def run_as_trials(
+    function: FoldFunction,
+    jobs: Sequence[FoldJob],
+    placement: Placement,
+    *,
+    scratch: str,
+    watch: Notify,
 ) -> None:
-    """Finishes every job, or raises. The first error that a retry cannot cure stops the others."""
+    """Finishes every job, each by a trial whose Ray Train workers call `function`, or raises.
+
+    The first error that a retry cannot cure stops the other trials.
+    """
     stopper = StopOnFatal()
-    with watched(watch) as statuses:
-        trial = tune.with_parameters(
-            _trial, jobs=[ray.put(job) for job in jobs], placement=placement, statuses=statuses
+    with _relayed_to(watch) as statuses:
+        trainable = tune.with_parameters(
+            _trial,
+            function=function,
+            jobs=[ray.put(job) for job in jobs],
+            placement=placement,
+            statuses=statuses,
         )
-        results = tune.Tuner(
-            tune.with_resources(trial, DRIVER_RESOURCES),
+        tuner = tune.Tuner(
+            tune.with_resources(trainable, DRIVER_RESOURCES),
             param_space={"job": tune.grid_search(list(range(len(jobs))))},
             tune_config=tune.TuneConfig(max_concurrent_trials=placement.trials, reuse_actors=True),
             run_config=run_config(scratch, stop=stopper),
-        ).fit()
+        )
+        results = tuner.fit()
     storage.remove(scratch)
     stopper.raise_error()
-    if missing := [job.name for job in jobs if not finished_fold(job.folder)]:
+    missing = [job.name for job in jobs if not finished_fold(job.folder)]
+    if missing:
         reason = one_line(results.errors[0]) if results.errors else "the trial was stopped"
         raise RaygestError(f"fold {', '.join(missing)} did not finish: {reason}")
 
 
 def run_config(scratch: str, **options: Any) -> tune.RunConfig:
+    """The settings of a quiet Tune run that keeps its files in a scratch folder."""
     filesystem, path = storage.arrow_filesystem(scratch)
     return tune.RunConfig(
         name=uuid.uuid4().hex,
@@ -58,13 +70,55 @@ def run_config(scratch: str, **options: Any) -> tune.RunConfig:
     )
 
 
+def fatal(error: RaygestError) -> dict[str, Any]:
+    """What a trial reports to end the whole job."""
+    return {"fatal": str(error), "exit_status": error.exit_status}
+
+
+class StopOnFatal(tune.Stopper):
+    """Stops all trials once one reports an error. Tune would retry a trial that raised it."""
+
+    _result: dict[str, Any] | None = None
+
+    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
+        """Notes the first fatal result. No single trial is stopped."""
+        if self._result is None and "fatal" in result:
+            self._result = result
+        return False
+
+    def stop_all(self) -> bool:
+        """Whether a fatal error was reported."""
+        return self._result is not None
+
+    def raise_error(self) -> None:
+        """Raises the error that was reported, if any."""
+        if self._result is None:
+            return
+        if self._result["exit_status"] == InputError.exit_status:
+            raise InputError(self._result["fatal"])
+        raise RaygestError(self._result["fatal"])
+
+
+def _trial(
+    config: dict[str, int],
+    function: FoldFunction,
+    jobs: list[ray.ObjectRef],
+    placement: Placement,
+    statuses: Queue,
+) -> None:
+    try:
+        run_on_workers(function, ray.get(jobs[config["job"]]), placement, statuses)
+    except RaygestError as error:
+        tune.report(fatal(error))
+
+
 @contextmanager
-def watched(watch: Callable[[Status], None]) -> Iterator[Queue]:
-    """A queue for workers to report to, which a thread here empties. `train.report` would make them wait."""
+def _relayed_to(watch: Notify) -> Iterator[Queue]:
+    """A queue for workers to report to, which a thread here empties. `train.report` would block."""
     statuses = Queue(actor_options={"num_cpus": 0, "label_selector": this_node()})
 
     def relay() -> None:
-        while (status := statuses.get()) is not None:
+        for status in iter(statuses.get, None):
             watch(status)
 
     thread = threading.Thread(target=relay, daemon=True)
@@ -75,35 +129,3 @@ def watched(watch: Callable[[Status], None]) -> Iterator[Queue]:
         # Without waiting, as Ray itself may be what has failed.
         statuses.actor.put.remote(None)  # type: ignore[attr-defined]
         thread.join(timeout=5)
-
-
-def fatal(error: RaygestError) -> dict[str, Any]:
-    """What a trial reports to end the whole job."""
-    return {"fatal": str(error), "exit_status": error.exit_status}
-
-
-class StopOnFatal(tune.Stopper):
-    """Tune would retry a trial that raised, so trials report errors that no retry can cure."""
-
-    _result: dict[str, Any] | None = None
-
-    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
-        self._result = self._result or (result if "fatal" in result else None)
-        return False
-
-    def stop_all(self) -> bool:
-        return self._result is not None
-
-    def raise_error(self) -> None:
-        if self._result:
-            is_input = self._result["exit_status"] == InputError.exit_status
-            raise (InputError if is_input else RaygestError)(self._result["fatal"])
-
-
-def _trial(
-    config: dict[str, int], jobs: list[ray.ObjectRef], placement: Placement, statuses: Queue
-) -> None:
-    try:
-        fit_fold(ray.get(jobs[config["job"]]), placement, statuses)
-    except RaygestError as error:
-        tune.report(fatal(error))

@@ -1,9 +1,10 @@
 """A model's frame network as ONNX. It needs the extra `onnx`."""
 
-import copy
 import json
 import logging
 import warnings
+from dataclasses import asdict
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -11,51 +12,56 @@ from torch import Tensor, nn
 from raygest import storage
 from raygest.errors import require_extra
 from raygest.inference.model import Model
-from raygest.models.ops.convolution import Conv
-from raygest.training.augmentation import DEVIATION, MEAN, normalise
+from raygest.models.network import FrameNetwork
 
 
 class _FromBytes(nn.Module):
-    def __init__(self, network: nn.Module) -> None:
+    def __init__(self, network: FrameNetwork) -> None:
         super().__init__()
         self.network = network
 
     def forward(self, frames: Tensor) -> Tensor:
-        return self.network(normalise(frames).permute(0, 4, 1, 2, 3)).softmax(1)
+        snippets = self.network.normalisation(frames).permute(0, 4, 1, 2, 3)
+        return self.network(snippets).softmax(1)
 
 
 def export_onnx(model: Model, location: str) -> None:
-    """RGB bytes [batch, frames, size, size, 3] in, probabilities [batch, gestures, columns] out."""
+    """Writes a graph from RGB bytes [batch, frames, size, size, 3] to probabilities.
+
+    Those are [batch, gestures, columns].
+    """
     require_extra("onnx", "onnxscript", "raygest export")
-    recipe, network = model.recipe, copy.deepcopy(model.network)
-    for module in network.modules():
-        if isinstance(module, Conv):
-            module.stock = True
-    example = torch.zeros(2, len(recipe.offsets), recipe.size, recipe.size, 3, dtype=torch.uint8)
+    size = model.recipe.size
+    example = torch.zeros(2, len(model.network.frame_offsets), size, size, 3, dtype=torch.uint8)
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
-            _FromBytes(network).eval(),
+            _FromBytes(model.network.exportable()).eval(),
             (example,),
             output_names=["probabilities"],
             dynamic_shapes=[{0: "batch"}],
             verbose=False,
         )
-    facts = {
+    assert program is not None
+    for key, value in _metadata(model).items():
+        program.model.metadata_props[key] = json.dumps(value)
+    for node in program.model.graph:
+        node.metadata_props.clear()  # Stack traces, which hold this machine's paths.
+    storage.write_bytes(location, program.model_proto.SerializeToString())
+
+
+def _metadata(model: Model) -> dict[str, Any]:
+    """How to prepare the graph's input, and how to read its output."""
+    recipe = model.recipe
+    network = model.network
+    column_offsets = range(1 - network.columns, 1)
+    return {
         "gestures": model.gestures,
         "pixels": "RGB, 0 to 255",
         "resize_short_side": recipe.stored_side,
-        "resize_filter": "area",
         "centre_crop": recipe.size,
-        "frame_offsets_seconds": [offset / recipe.snippet_fps for offset in recipe.offsets],
-        "column_offsets_seconds": [
-            offset / recipe.snippet_fps for offset in recipe.labelled_offsets
-        ],
-        "normalisation_in_graph": {"mean": MEAN, "deviation": DEVIATION},
+        "resize_filter": "area",
+        "frame_offsets_seconds": [offset / recipe.snippet_fps for offset in network.frame_offsets],
+        "column_offsets_seconds": [offset / recipe.snippet_fps for offset in column_offsets],
+        "normalisation_in_graph": asdict(network.normalisation),
     }
-    assert program is not None
-    program.model.metadata_props.update({key: json.dumps(value) for key, value in facts.items()})
-    for node in program.model.graph:
-        node.metadata_props.clear()  # Stack traces, which hold this machine's paths.
-    with storage.writing(location) as path:
-        path.write_bytes(program.model_proto.SerializeToString())

@@ -1,160 +1,181 @@
-"""A trained model, and its folder: `weights.safetensors` beside the `model.json` that says how to use them."""
+"""A trained model, and its folder: `weights.safetensors` beside the `model.json` on its use."""
 
 import os
 import threading
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import torch
-from torch import nn
 
 from raygest import storage
 from raygest.config import Recipe
 from raygest.data.provenance import Provenance
 from raygest.data.video import Frame, decode
-from raygest.decoding import window as decoders
-from raygest.decoding.modes import MODES, Labeller, thinning
+from raygest.decoding.decoder import Labels, Outputs
+from raygest.decoding.modes import Labeller, Route, modes_of, require_known
+from raygest.decoding.sequence_models import SequenceModels
 from raygest.device import Hardware
 from raygest.errors import InputError
-from raygest.inference.outputs import Segment, VideoOutputs, read_frames
-from raygest.inference.predictor import Outputs, Predictor
+from raygest.inference.outputs import Segment, VideoOutputs, is_new_frame, predict_frames
+from raygest.inference.predictor import Predictor
 from raygest.inference.stream import Stream
-from raygest.models.weights import new_network, shortcut_type
+from raygest.models.network import FrameNetwork
+from raygest.models.networks import network_type
 from raygest.storage.tensors import below, prefixed, read_tensors, write_tensors
-from raygest.training.augmentation import DEVIATION, MEAN
 
 FORMAT = 1
 CARD = "model.json"
 WEIGHTS = "weights.safetensors"
+CONFIDENCE_MODE = "window"
 
 
 @dataclass(eq=False, repr=False)
 class Model:
+    """A frame network with all that turns its outputs into gestures. `raygest.load` gives one."""
+
     recipe: Recipe
     gestures: list[str]
-    network: nn.Module
-    labeller: Labeller
+    network: FrameNetwork
+    sequence_models: SequenceModels
     provenance: Provenance = field(default_factory=Provenance)
     _busy: threading.Lock = field(default_factory=threading.Lock, init=False, repr=False)
 
-    def predict(self, video: str | os.PathLike[str], mode: str = "window") -> list[Segment]:
+    def predict(self, video: str | os.PathLike[str], mode: str | None = None) -> list[Segment]:
         """The gestures in a video file, on disk or at s3://."""
-        self.require_mode(mode)
+        mode = self.choose_mode(mode)
         with storage.reading(storage.absolute(video)) as path:
             frames = decode(path, os.fspath(video), self.recipe.decoder)
-            return self.segments(self.read_video(frames, [mode]), mode)
+            return self.segments(self.predict_frames(frames, [mode]), mode)
 
-    def stream(self, fps: float | None = None, pixel_aspect: float | None = None) -> Stream:
-        """For frames that arrive one at a time, at `fps`: by default the rate at which the model predicts.
+    def stream(
+        self, fps: float | None = None, pixel_aspect: float | None = None, mode: str | None = None
+    ) -> Stream:
+        """A stream, for frames that arrive one at a time. Its mode needs a bounded look-ahead.
 
-        `pixel_aspect` is a pixel's width over its height, where that is not 1. A frame does not carry it.
+        `fps` is their rate: by default the rate at which the model predicts. `pixel_aspect` is a
+        pixel's width over its height: by default what the frames say, or else 1.
         """
-        predictor = Predictor(self.network, self.recipe, self.hardware, batch=1)
+        mode = self.choose_mode(mode)
+        live_modes = [
+            name
+            for name in self.modes
+            if Route.of(name, self.recipe).look_ahead_seconds is not None
+        ]
+        if mode not in live_modes:
+            raise InputError(
+                f"the mode {mode!r} needs the whole video, so cannot run live; "
+                f"use one of {', '.join(live_modes)}"
+            )
         return Stream(
-            predictor,
+            Predictor(self.network, self.recipe, self.hardware, batch=1),
             self.recipe,
             self.gestures,
-            float(fps or self.recipe.fps),
-            float(pixel_aspect or 1),
+            self.sequence_models,
+            mode=mode,
+            fps=float(fps or self.recipe.fps),
+            pixel_aspect=float(pixel_aspect) if pixel_aspect else None,
         )
 
     @property
     def modes(self) -> list[str]:
-        """Those it was trained for, and those that need no training of their own."""
-        return list(
-            dict.fromkeys(["snippet", "window", "causal", "lag", "offline", *self.recipe.modes])
-        )
+        """The modes that it can predict in."""
+        return modes_of(self.recipe)
 
-    def require_mode(self, mode: str) -> None:
+    def choose_mode(self, mode: str | None) -> str:
+        """The named mode, if the model has it, or the model's default."""
+        mode = mode or self.recipe.default_mode
         if mode not in self.modes:
             raise InputError(f"the model has no mode {mode!r}; it has {', '.join(self.modes)}")
+        return mode
 
     @cached_property
     def hardware(self) -> Hardware:
-        return Hardware.best(precision=self.recipe.precision).for_predicting()
+        """Where it predicts."""
+        return Hardware.best(precision=self.recipe.precision).uncompiled()
 
     @cached_property
     def _predictor(self) -> Predictor:
         return Predictor(self.network, self.recipe, self.hardware)
 
-    def read_video(self, frames: Iterator[Frame], modes: Sequence[str]) -> VideoOutputs:
+    def predict_frames(self, frames: Iterator[Frame], modes: Sequence[str]) -> VideoOutputs:
+        """The frame network's outputs for a video, with all that the modes need."""
+        needs_features = any(Route.of(mode, self.recipe).temporal for mode in modes)
         with self._busy:  # The predictor remembers the video's latest frames.
-            needs_features = any(MODES[mode].temporal for mode in modes)
-            return read_frames(frames, self._predictor, self.recipe, with_features=needs_features)
+            return predict_frames(
+                frames, self._predictor, self.recipe, with_features=needs_features
+            )
 
-    def segments(self, reading: VideoOutputs, mode: str) -> list[Segment]:
-        classes = self.labeller.classes(mode, reading.outputs, self.recipe).repeat(
-            thinning(mode, self.recipe)
-        )
-        probabilities = decoders.window(reading.outputs.probabilities, self.recipe.snippet_stride)
-        return reading.segments(classes[: len(probabilities)], probabilities, self.gestures)
+    def labels(self, outputs: Outputs, mode: str) -> Labels:
+        """A mode's labels for a whole video."""
+        return Labeller(Route.of(mode, self.recipe), self.sequence_models).whole(outputs)
+
+    def segments(self, video: VideoOutputs, mode: str) -> list[Segment]:
+        """A mode's segments of a whole video."""
+        thinning = Route.of(mode, self.recipe).thinning
+        classes = self.labels(video.outputs, mode).classes.repeat(thinning)
+        probabilities = self.labels(video.outputs, CONFIDENCE_MODE).probabilities
+        return video.segments(classes[: video.outputs.frames], probabilities, self.gestures)
+
+    def predictions(
+        self, video: str, outputs: Outputs, frames: np.ndarray, seconds: np.ndarray
+    ) -> pa.Table:
+        """A row for each of the recipe's modes and each source frame that has an output."""
+        tables = []
+        for mode in self.recipe.modes:
+            classes = self.labels(outputs, mode).classes
+            thinning = Route.of(mode, self.recipe).thinning
+            columns = {
+                "video": pa.repeat(video, len(classes)),
+                "mode": pa.repeat(mode, len(classes)),
+                "frame": frames[::thinning],
+                "seconds": seconds[::thinning],
+                "predicted": pa.array(self.gestures).take(classes),
+            }
+            tables.append(pa.table(columns).filter(is_new_frame(frames[::thinning])))
+        return pa.concat_tables(tables)
 
     def save(self, folder: str) -> None:
-        write_tensors(
-            storage.join(folder, WEIGHTS),
-            prefixed("network", self.network.state_dict()) | self.labeller.tensors(),
-        )
+        """Writes the model's two files."""
+        tensors = prefixed("network", self.network.state_dict()) | self.sequence_models.tensors()
+        write_tensors(storage.join(folder, WEIGHTS), tensors)
         card = {
             "format": FORMAT,
             "gestures": self.gestures,
             "recipe": self.recipe.model_dump(),
-            "normalisation": {"mean": MEAN, "deviation": DEVIATION},
+            "normalisation": asdict(self.network.normalisation),
             "lineage": {key: sorted(hashes) for key, hashes in vars(self.provenance).items()},
         }
         storage.write_json(storage.join(folder, CARD), card)
 
     @classmethod
     def read(cls, folder: str) -> "Model":
-        card = read_card(folder)
-        recipe = Recipe().updated(card["recipe"], storage.join(folder, CARD))
+        """The model in a folder."""
+        card = _read_card(folder)
+        recipe = read_recipe(folder)
+        require_known(recipe, storage.join(folder, CARD))
+        gestures = card["gestures"]
         tensors = read_tensors(storage.join(folder, WEIGHTS))
-        weights = below("network", tensors)
-        with torch.device("meta"):
-            network = new_network(
-                recipe.updated({"shortcut": shortcut_type(recipe, weights)}), len(card["gestures"])
-            )
         try:
-            network.load_state_dict(weights, assign=True)
+            weights = below("network", tensors)
+            network = network_type(recipe).restored(weights, recipe, len(gestures))
         except RuntimeError:
             raise InputError(
                 f"{folder}: {WEIGHTS} is not the network that {CARD} describes"
             ) from None
-        provenance = Provenance(
-            **{key: frozenset(hashes) for key, hashes in card["lineage"].items()}
-        )
-        return cls(
-            recipe, card["gestures"], network.eval(), Labeller.from_tensors(tensors), provenance
-        )
-
-    def labels(
-        self, video: str, outputs: Outputs, frames: np.ndarray, seconds: np.ndarray
-    ) -> pa.Table:
-        """A row for each mode and each of the source frames that the outputs belong to."""
-        tables = []
-        for mode in self.recipe.modes:
-            every = thinning(mode, self.recipe)
-            predicted = pa.array(self.gestures).take(
-                self.labeller.classes(mode, outputs, self.recipe)
-            )
-            names = {
-                "video": pa.repeat(video, len(predicted)),
-                "mode": pa.repeat(mode, len(predicted)),
-            }
-            table = pa.table(
-                names
-                | {"frame": frames[::every], "seconds": seconds[::every], "predicted": predicted}
-            )
-            tables.append(
-                table.filter(np.diff(frames[::every], prepend=-1) > 0)
-            )  # A slow source repeats frames.
-        return pa.concat_tables(tables)
+        hashes = {key: frozenset(listed) for key, listed in card["lineage"].items()}
+        sequence_models = SequenceModels.from_tensors(tensors)
+        return cls(recipe, gestures, network, sequence_models, Provenance(**hashes))
 
 
-def read_card(folder: str) -> dict[str, Any]:
+def read_recipe(folder: str) -> Recipe:
+    """The recipe of the model in a folder."""
+    return Recipe.from_stored(_read_card(folder)["recipe"], storage.join(folder, CARD))
+
+
+def _read_card(folder: str) -> dict[str, Any]:
     location = storage.join(folder, CARD)
     if not storage.is_file(location):
         raise InputError(

@@ -1,4 +1,4 @@
-"""A whole video file through a network, and the gestures in it as segments."""
+"""A whole video file through a frame network, and the gestures in it as segments."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,14 +7,16 @@ from typing import NamedTuple
 import numpy as np
 
 from raygest.config import Recipe
-from raygest.data.video import Frame, Sampler, centre
-from raygest.inference.predictor import Outputs, Predictor
+from raygest.data.framing import Framing, centre
+from raygest.data.video import Frame, Sampler
+from raygest.decoding.decoder import Outputs
+from raygest.inference.predictor import Predictor
 from raygest.metrics.scores import runs
 
 
 @dataclass(frozen=True)
 class Segment:
-    """Ends are exclusive, and frames count source frames from 0."""
+    """A predicted gesture. Ends are exclusive, and frames count source frames from 0."""
 
     label: str
     start_seconds: float
@@ -25,7 +27,7 @@ class Segment:
 
 
 class VideoOutputs(NamedTuple):
-    """The network's outputs for a video, with the source frame and the time of each."""
+    """The frame network's outputs for a video, with the source frame and the time of each row."""
 
     outputs: Outputs
     frames: np.ndarray
@@ -36,37 +38,49 @@ class VideoOutputs(NamedTuple):
     def segments(
         self, classes: np.ndarray, probabilities: np.ndarray, gestures: list[str]
     ) -> list[Segment]:
-        """From a class for each output. A segment's confidence is the mean probability of its class."""
-        once = np.diff(self.frames, prepend=-1) > 0
-        classes, probabilities = classes[once], probabilities[once]
-        frames = [*self.frames[once].tolist(), self.end_frame]
-        seconds = np.r_[self.seconds[once], self.end_seconds].round(6).tolist()
+        """The runs of equal classes. A segment's confidence is its class's mean probability."""
+        is_new = is_new_frame(self.frames)
+        classes = classes[is_new]
+        probabilities = probabilities[is_new]
+        frames = [*self.frames[is_new].tolist(), self.end_frame]
+        seconds = np.append(self.seconds[is_new], self.end_seconds).round(6).tolist()
         return [
             Segment(
-                gestures[classes[start]],
-                seconds[start],
-                seconds[end],
-                round(float(probabilities[start:end, classes[start]].mean()), 4),
-                frames[start],
-                frames[end],
+                label=gestures[classes[start]],
+                start_seconds=seconds[start],
+                end_seconds=seconds[end],
+                confidence=round(float(probabilities[start:end, classes[start]].mean()), 4),
+                start_frame=frames[start],
+                end_frame=frames[end],
             )
             for start, end in zip(*runs(classes), strict=True)
         ]
 
 
-def read_frames(
+def is_new_frame(frames: np.ndarray) -> np.ndarray:
+    """Which rows are a source frame's first. A slow source gives a frame several rows."""
+    return np.diff(frames, prepend=-1) > 0
+
+
+def predict_frames(
     source: Iterator[Frame], predictor: Predictor, recipe: Recipe, *, with_features: bool
 ) -> VideoOutputs:
-    """Holds a batch of pictures at a time, however long the video is."""
-    sampler, frames, seconds = Sampler(recipe.fps, recipe.stored_side), [], []
+    """The outputs for a video's frames. It holds a batch of pictures at a time."""
+    sampler = Sampler(recipe.fps, Framing(recipe))
+    frames = []
+    seconds = []
 
-    def crops() -> Iterator[np.ndarray]:
+    def pictures() -> Iterator[np.ndarray]:
         for sample in sampler.over(source):
             frames.append(sample.number)
             seconds.append(sample.seconds)
             yield centre(sample.pixels, recipe.size)
 
-    outputs = predictor.whole(crops(), with_features=with_features)
+    outputs = predictor.whole(pictures(), with_features=with_features)
     return VideoOutputs(
-        outputs, np.array(frames), np.array(seconds), sampler.frames, sampler.end_seconds
+        outputs,
+        frames=np.array(frames),
+        seconds=np.array(seconds),
+        end_frame=sampler.frames,
+        end_seconds=sampler.end_seconds,
     )

@@ -1,85 +1,111 @@
-"""Runs a trained network along a video. Folds, batch evaluation, files and live streams all come through here."""
+"""Runs a frame network along a video. Folds, evaluation, files and streams all come here."""
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
-from typing import NamedTuple
+from contextlib import AbstractContextManager
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from raygest.config import SNIPPET_FRAMES, Recipe
+from raygest.config import Recipe
+from raygest.decoding.decoder import Outputs
 from raygest.device import Graphed, Hardware
-from raygest.models.sliding import sliding
-from raygest.training.augmentation import normalise
+from raygest.models.network import FrameNetwork
 
-
-class Outputs(NamedTuple):
-    """A row for each frame, from the snippet that ends there."""
-
-    probabilities: np.ndarray  # [frames, gestures, the snippet's frames from oldest to newest]
-    features: np.ndarray  # [frames, channels]
+# The pixels of all snippets in a batch. A CPU is fastest while the activations stay near the size
+# of its cache.
+CPU_BATCH_PIXELS = 8 * 16 * 112**2
+GPU_BATCH_PIXELS = 64 * 16 * 224**2
+LARGEST_BATCH = 128
 
 
 class Predictor:
-    def __init__(
-        self, network: nn.Module, recipe: Recipe, hardware: Hardware, batch: int | None = None
-    ) -> None:
-        self._hardware, self._ahead = hardware, recipe.frames_ahead
-        # A CPU is fastest while a batch's activations stay near the size of its cache.
-        pixels = (
-            (64 * 224**2 if hardware.is_gpu else 8 * 112**2) * SNIPPET_FRAMES // len(recipe.offsets)
-        )
-        self._batch = batch or max(1, min(128, pixels // recipe.size**2))
-        self._memory = partial(
-            hardware.needing_memory_for, f"predicting at size={recipe.size}; is it in other use?"
-        )
-        with self._memory():
-            self._network = sliding(network, recipe, hardware.folded_stem).to(
-                hardware.device, hardware.dtype
-            )
-        forward = hardware.compile(self._forward_of)
-        self._forward: Callable[..., tuple[Tensor, Tensor]] = (
-            Graphed(forward) if hardware.graphed else forward
-        )
+    """A frame network on a device, which takes one video after another.
 
-    def whole(self, frames: Iterable[np.ndarray], *, with_features: bool = True) -> Outputs:
-        """`frames` are a video's centre crops at the recipe's rate."""
-        source = _with_last_repeated(frames, self._ahead)
-        groups = iter(lambda: list(itertools.islice(source, self._batch)), [])
-        parts: list[tuple[np.ndarray, np.ndarray]] = []
-        for batch in self._hardware.upload({"pixels": np.stack(group)} for group in groups):
-            probabilities, features = self.advance(batch["pixels"], restart=not parts)
-            parts.append(
-                (probabilities, features if with_features else np.empty((len(features), 0)))
-            )
-        return Outputs(
-            *(np.concatenate(arrays)[self._ahead :] for arrays in zip(*parts, strict=True))
-        )
+    Pictures are RGB bytes [size, size, 3] at the recipe's `fps`.
+    """
+
+    def __init__(
+        self, network: FrameNetwork, recipe: Recipe, hardware: Hardware, batch: int | None = None
+    ) -> None:
+        self.frames_behind = network.frames_behind(recipe)
+        self.frames_ahead = network.frames_ahead(recipe)
+        self._hardware = hardware
+        self._size = recipe.size
+        self._normalisation = network.normalisation
+        self._batch = batch or _batch_size(network, recipe, hardware)
+        with self._needing_memory():
+            self._network = network.sliding(recipe, hardware).to(hardware.device, hardware.dtype)
+        self._forward: Callable[..., tuple[Tensor, Tensor]] = hardware.compile(self._answers)
+        if hardware.graphed:
+            self._forward = Graphed(self._forward)
+
+    def whole(self, pictures: Iterable[np.ndarray], *, with_features: bool = True) -> Outputs:
+        """The outputs for each picture of a video."""
+        parts: list[Outputs] = []
+        for batch in self._hardware.upload(self._batches(pictures)):
+            pixels = batch["pixels"]
+            if not parts:
+                self.restart(pixels[0])
+            outputs = self.advance(pixels)
+            if not with_features:
+                outputs = outputs._replace(features=np.empty((outputs.frames, 0)))
+            parts.append(outputs)
+        return Outputs.joined(parts).rows(slice(self.frames_ahead, None))
 
     @torch.no_grad()
-    def advance(self, pixels: Tensor, *, restart: bool) -> Outputs:
-        """The next frames of a video, or with `restart` its first. Only a video's last batch may be short.
+    def restart(self, first: Tensor) -> None:
+        """Begins a video. Its first picture stands for all that came before."""
+        with self._needing_memory():
+            self._network.restart(self._normalised(first))
 
-        A network that looks ahead answers for the frames that lie `recipe.frames_ahead` before these.
+    @torch.no_grad()
+    def skip(self, pixels: Tensor) -> None:
+        """Takes pictures without answering for them. Later answers still see their motion."""
+        with self._needing_memory():
+            self._network.remember(self._normalised(pixels))
+
+    @torch.no_grad()
+    def advance(self, pixels: Tensor) -> Outputs:
+        """Takes the next batch of pictures. Only a video's last batch may be short.
+
+        The outputs are for the frames that lie `frames_ahead` before these.
         """
-        with self._memory():
-            count, pixels = len(pixels), pixels.to(self._hardware.device)
-            if restart:
-                self._network.restart(normalise(pixels[0]).to(self._hardware.dtype))
-            if count < self._batch and (self._hardware.compiled or self._hardware.graphed):
+        count = len(pixels)
+        needs_full_batch = self._hardware.compiled or self._hardware.graphed
+        with self._needing_memory():
+            pixels = pixels.to(self._hardware.device)
+            if needs_full_batch and count < self._batch:
                 pixels = torch.cat([pixels, pixels[-1:].expand(self._batch - count, -1, -1, -1)])
-            return Outputs(
-                *(tensor[:count].cpu().numpy() for tensor in self._forward(pixels=pixels))
-            )
+            probabilities, features = self._forward(pixels=pixels)
+            return Outputs(probabilities[:count].cpu().numpy(), features[:count].cpu().numpy())
 
-    def _forward_of(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        logits, features = self._network(normalise(pixels).to(self._hardware.dtype))
+    def _answers(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        logits, features = self._network(self._normalised(pixels))
         return logits.float().softmax(1), features.half()
 
+    def _normalised(self, pixels: Tensor) -> Tensor:
+        return self._normalisation(pixels.to(self._hardware.device)).to(self._hardware.dtype)
 
-def _with_last_repeated(frames: Iterable[np.ndarray], times: int) -> Iterator[np.ndarray]:
-    for frame in frames:
-        yield frame
-    yield from [frame] * times
+    def _batches(self, pictures: Iterable[np.ndarray]) -> Iterator[dict[str, np.ndarray]]:
+        source = _with_last_repeated(pictures, self.frames_ahead)
+        while batch := list(itertools.islice(source, self._batch)):
+            yield {"pixels": np.stack(batch)}
+
+    def _needing_memory(self) -> AbstractContextManager[None]:
+        need = f"predicting at size={self._size}; is it in other use?"
+        return self._hardware.needing_memory_for(need)
+
+
+def _batch_size(network: FrameNetwork, recipe: Recipe, hardware: Hardware) -> int:
+    pixels = GPU_BATCH_PIXELS if hardware.is_gpu else CPU_BATCH_PIXELS
+    snippet_pixels = len(network.frame_offsets) * recipe.size**2
+    return max(1, min(LARGEST_BATCH, pixels // snippet_pixels))
+
+
+def _with_last_repeated(pictures: Iterable[np.ndarray], times: int) -> Iterator[np.ndarray]:
+    for picture in pictures:
+        yield picture
+    for _ in range(times):
+        yield picture

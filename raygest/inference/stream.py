@@ -1,15 +1,20 @@
 """Predictions while a video is still arriving, in constant memory."""
 
+import math
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from raygest.config import Recipe
-from raygest.data.video import Frame, Sample, Sampler, centre, require_picture
-from raygest.decoding import window as decoders
+from raygest.data.framing import Framing, centre
+from raygest.data.video import Frame, Sample, Sampler, pixel_aspect_of, require_picture
+from raygest.decoding.decoder import Labels, Outputs
+from raygest.decoding.modes import Labeller, Route
+from raygest.decoding.sequence_models import SequenceModels
 from raygest.device import WARM_UP_CALLS
 from raygest.errors import InputError
 from raygest.inference.predictor import Predictor
@@ -21,106 +26,176 @@ class Estimate(NamedTuple):
     seconds: float
     label: str
     confidence: float
-    probabilities: np.ndarray  # In the order of the model's gestures.
+    probabilities: np.ndarray
+    """In the order of the model's gestures."""
 
 
 class Update(NamedTuple):
-    current: Estimate | None  # The newest estimate, as in the mode `snippet`.
-    settled: (
-        Estimate | None
-    )  # The newest one that later frames cannot change, as in the mode `window`.
-    newly_settled: list[Estimate]  # Over all updates, every estimate once.
+    """What a stream knows after a frame."""
+
+    current: Estimate | None
+    """The newest estimate, as in the mode `snippet`."""
+    settled: Estimate | None
+    """The newest one in the stream's mode. Later frames cannot change it."""
+    newly_settled: list[Estimate]
+    """Over all updates, every settled estimate once."""
 
 
 class Stream:
     """Takes the frames of one video, which come at `fps` unless each is given its time."""
 
     def __init__(
-        self, predictor: Predictor, recipe: Recipe, gestures: list[str], fps: float, aspect: float
+        self,
+        predictor: Predictor,
+        recipe: Recipe,
+        gestures: list[str],
+        learnt: SequenceModels,
+        *,
+        mode: str,
+        fps: float,
+        pixel_aspect: float | None,
     ) -> None:
-        self._predictor, self._recipe, self._gestures = predictor, recipe, gestures
-        self._fps, self._aspect = fps, aspect
-        self._sampler = Sampler(recipe.fps, recipe.stored_side)
-        self._reach = decoders.window_reach(len(recipe.labelled_offsets), recipe.snippet_stride)
-        self._frames, self._seconds, self._origin = 0, -np.inf, 0.0
-        self._last: Sample | None = None
-        self._steps = 0
-        self._times: deque[float] = deque()  # Of the samples that are not settled.
-        self._rows: deque[np.ndarray] = deque()  # The network's output for the first of those.
-        self._update = Update(None, None, [])
+        self._predictor = predictor
+        self._recipe = recipe
+        self._fps = fps
+        self._pixel_aspect = pixel_aspect
+        self._sampler = Sampler(recipe.fps, Framing(recipe))
+        self._current = _Estimator(Labeller(Route.of("snippet", recipe), learnt), gestures)
+        self._settled = _Estimator(Labeller(Route.of(mode, recipe), learnt), gestures)
+        self._first_seconds = 0.0
+        self._latest_seconds = -math.inf
+        self._latest_sample: Sample | None = None
+        self._rows_before_start = predictor.frames_ahead
+        self._is_finished = False
+
+    @property
+    def span(self) -> int:
+        """How many samples in a row an answer of the frame network depends on."""
+        return self._predictor.frames_behind + 1 + self._predictor.frames_ahead
 
     def warm_up(self) -> None:
         """Before the first frame, pays for the first calls, which are slow."""
+        black = torch.zeros(1, self._recipe.size, self._recipe.size, 3, dtype=torch.uint8)
         for _ in range(WARM_UP_CALLS + 1):
-            self._predictor.advance(
-                torch.zeros(1, self._recipe.size, self._recipe.size, 3, dtype=torch.uint8),
-                restart=True,
-            )
+            self._predictor.advance(black)
 
     def push(self, picture: Any, seconds: float | None = None) -> Update:
-        """`picture` is an RGB array, uint8 [height, width, 3], or an `av.VideoFrame`."""
+        """Takes the next frame: an RGB array, uint8 [height, width, 3], or an `av.VideoFrame`."""
         require_picture(picture)
-        if self._seconds == np.inf:
+        if self._is_finished:
             raise InputError("the stream is finished; make another with model.stream()")
-        seconds = self._frames / self._fps if seconds is None else seconds
-        if not self._seconds < seconds < np.inf:
+        number = self._sampler.frames
+        if seconds is None:
+            seconds = number / self._fps
+        if not (math.isfinite(seconds) and seconds > self._latest_seconds):
             raise InputError(
-                f"frames must come in order, but {seconds} s follows {self._seconds} s"
+                f"frames must come in order, but {seconds} s follows {self._latest_seconds} s"
             )
-        self._origin = self._origin if self._frames else seconds
-        owned = (
-            picture.copy() if isinstance(picture, np.ndarray) else picture
-        )  # Cameras reuse their buffer.
-        samples = self._sampler.push(
-            Frame(self._frames, seconds - self._origin, owned, self._aspect)
-        )
-        self._frames, self._seconds = self._frames + 1, seconds
-        return self.take(samples)
+        self._latest_seconds = seconds
+        if number == 0:
+            self._first_seconds = seconds
+        if self._pixel_aspect is None:
+            self._pixel_aspect = pixel_aspect_of(picture)
+        if isinstance(picture, np.ndarray):
+            picture = picture.copy()  # Cameras reuse their buffer.
+        frame = Frame(number, seconds - self._first_seconds, picture, self._pixel_aspect)
+        return self.take(self._sampler.push(frame))
 
     def take(self, samples: Iterable[Sample]) -> Update:
-        """Takes frames that are already sampled and scaled as the recipe says."""
+        """Takes frames that are already sampled and framed as the recipe says."""
         settled = []
         for sample in samples:
-            self._times.append(self._origin + sample.seconds)
-            self._advance(sample)
-            if len(self._rows) > self._reach:
-                settled.append(self._settle())
-        return self._updated(settled)
+            settled += self.catch_up([sample]).newly_settled
+        return self._update(settled)
+
+    def catch_up(self, samples: Sequence[Sample]) -> Update:
+        """Takes several samples at the cost of little more than one.
+
+        The network answers for the newest alone, and that answer stands for the others too. It
+        still sees them all, so motion keeps its pace, and so does the decoder's clock.
+        """
+        for sample in samples:
+            self._current.expect(self._first_seconds + sample.seconds)
+            self._settled.expect(self._first_seconds + sample.seconds)
+        pixels = self._pixels(samples[-self.span :])
+        if self._latest_sample is None:
+            self._predictor.restart(pixels[0])
+        self._latest_sample = samples[-1]
+        if len(pixels) > 1:
+            self._predictor.skip(pixels[:-1])
+        newest = self._predictor.advance(pixels[-1:])
+        outputs = _spread_back(newest, len(samples), self._recipe.snippet_stride)
+        return self._update(self._label(outputs))
 
     def finish(self) -> Update:
         """Settles the last frames. The stream then takes no more."""
+        if self._is_finished:
+            return self._update([])
+        self._is_finished = True
         settled = self.take(self._sampler.finish()).newly_settled
-        while self._last is not None and len(self._rows) < len(self._times):
-            self._advance(self._last)
-        self._seconds = np.inf
-        return self._updated(settled + [self._settle() for _ in range(len(self._rows))])
+        if self._latest_sample is None:
+            return self._update([])
+        last_picture = self._pixels([self._latest_sample])
+        for _ in range(self._predictor.frames_ahead):
+            settled += self._label(self._predictor.advance(last_picture))
+        return self._update(settled + self._settled.finish())
 
-    def _advance(self, sample: Sample) -> None:
-        pixels = torch.from_numpy(centre(sample.pixels, self._recipe.size)[None].copy())
-        probabilities = self._predictor.advance(pixels, restart=self._last is None).probabilities
-        self._last, self._steps = sample, self._steps + 1
-        if self._steps > self._recipe.frames_ahead:
-            current = self._estimate(
-                self._times[len(self._rows)], decoders.snippet(probabilities)[0]
+    def _pixels(self, samples: Sequence[Sample]) -> Tensor:
+        pictures = [centre(sample.pixels, self._recipe.size) for sample in samples]
+        return torch.from_numpy(np.stack(pictures))
+
+    def _label(self, outputs: Outputs) -> list[Estimate]:
+        """Decodes the outputs. A network that looks ahead first answers for no frame at all."""
+        unwanted = min(self._rows_before_start, outputs.frames)
+        self._rows_before_start -= unwanted
+        if unwanted == outputs.frames:
+            return []
+        outputs = outputs.rows(slice(unwanted, None))
+        self._current.push(outputs)
+        return self._settled.push(outputs)
+
+    def _update(self, newly_settled: list[Estimate]) -> Update:
+        return Update(self._current.newest, self._settled.newest, newly_settled)
+
+
+class _Estimator:
+    """Gives a labeller's labels their times and their names."""
+
+    def __init__(self, labeller: Labeller, gestures: list[str]) -> None:
+        self.newest: Estimate | None = None
+        self._labeller = labeller
+        self._gestures = gestures
+        self._samples = 0
+        self._unlabelled_seconds: deque[float] = deque()
+
+    def expect(self, seconds: float) -> None:
+        if self._samples % self._labeller.thinning == 0:
+            self._unlabelled_seconds.append(seconds)
+        self._samples += 1
+
+    def push(self, outputs: Outputs) -> list[Estimate]:
+        return self._estimates(self._labeller.push(outputs))
+
+    def finish(self) -> list[Estimate]:
+        return self._estimates(self._labeller.finish())
+
+    def _estimates(self, labels: Labels) -> list[Estimate]:
+        estimates = []
+        for gesture, probabilities in zip(*labels, strict=True):
+            self.newest = Estimate(
+                seconds=self._unlabelled_seconds.popleft(),
+                label=self._gestures[gesture],
+                confidence=float(probabilities[gesture]),
+                probabilities=probabilities,
             )
-            self._update = self._update._replace(current=current)
-            self._rows.append(probabilities[0])
+            estimates.append(self.newest)
+        return estimates
 
-    def _settle(self) -> Estimate:
-        probabilities = decoders.window(np.stack(self._rows), self._recipe.snippet_stride)[0]
-        self._rows.popleft()
-        return self._estimate(self._times.popleft(), probabilities)
 
-    def _estimate(self, seconds: float, probabilities: np.ndarray) -> Estimate:
-        return Estimate(
-            seconds,
-            self._gestures[probabilities.argmax()],
-            float(probabilities.max()),
-            probabilities,
-        )
-
-    def _updated(self, settled: list[Estimate]) -> Update:
-        self._update = Update(
-            self._update.current, settled[-1] if settled else self._update.settled, settled
-        )
-        return self._update
+def _spread_back(newest: Outputs, rows: int, stride: int) -> Outputs:
+    """So many rows that end with the newest. Each column stays with the frame it describes."""
+    columns = np.arange(newest.probabilities.shape[2])
+    ages = np.arange(rows)[::-1]
+    sources = np.maximum(columns - ages[:, None] // stride, 0)
+    probabilities = newest.probabilities[0][:, sources].transpose(1, 0, 2)
+    return Outputs(probabilities, newest.features.repeat(rows, axis=0))

@@ -1,34 +1,54 @@
-"""The spatial CNN of Lea et al. (ECCV 2016): a frame, and how its four neighbours differ from it."""
+"""The spatial CNN of Lea et al. (ECCV 2016)."""
 
 import math
+from typing import Self
 
 import torch
 from torch import Tensor, nn
 
+from raygest.config import Recipe
+from raygest.device import Hardware
+from raygest.models.network import FrameNetwork
+from raygest.models.ops.convolution import channels_last
 
-class SpatialCnn(nn.Module):
-    def __init__(self, classes: int, size: int) -> None:
-        super().__init__()
-        units = [
-            nn.Sequential(
-                nn.Conv2d(inputs, outputs, 3, padding=1), nn.MaxPool2d(3, ceil_mode=True), nn.ReLU()
-            )
-            for inputs, outputs in ((15, 32), (32, 64), (64, 128))
-        ]
+
+class SpatialCnn(FrameNetwork):
+    """Three convolutions over a frame and its differences from its four neighbours."""
+
+    frame_offsets = (-2, -1, 0, 1, 2)
+    cost = 0.02
+
+    def __init__(self, recipe: Recipe, gestures: int) -> None:
+        super().__init__(recipe, gestures)
+        cells = math.ceil(recipe.size / 27) ** 2
         self.body = nn.Sequential(
-            *units, nn.Flatten(), nn.Linear(128 * math.ceil(size / 27) ** 2, 128), nn.ReLU()
+            _unit(15, 32),
+            _unit(32, 64),
+            _unit(64, 128),
+            nn.Flatten(),
+            nn.Linear(128 * cells, 128),
+            nn.ReLU(),
         )
-        self.head = nn.Sequential(
-            nn.Dropout(0.5), nn.Linear(128, classes), nn.Unflatten(1, (classes, 1))
-        )
+        self.head = nn.Sequential(nn.Dropout(0.5), nn.Linear(128, gestures))
 
-    def forward(self, x: Tensor) -> Tensor:
-        """[B, 3, 5, H, W] to the middle frame's logits [B, classes, 1]."""
-        return self.head(self.features(x))
+    def features(self, snippets: Tensor) -> Tensor:
+        """128 features of the middle frame."""
+        frames = list(snippets.unbind(2))
+        middle = frames.pop(2)
+        differences = [frame - middle for frame in frames]
+        planes = torch.cat([middle, *differences], 1)
+        return self.body(planes.contiguous(memory_format=torch.channels_last))
 
-    def features(self, x: Tensor) -> Tensor:
-        frames = x.permute(0, 3, 4, 2, 1).unbind(3)
-        channels = torch.cat(
-            [frames[2], *(frames[other] - frames[2] for other in (0, 1, 3, 4))], -1
-        )
-        return self.body(channels.permute(0, 3, 1, 2))
+    def prepare_for_training(self, recipe: Recipe, hardware: Hardware) -> None:
+        """Switches to channels-last weights."""
+        channels_last(self)
+
+    def frozen(self) -> Self:
+        """A channels-last copy."""
+        return channels_last(super().frozen())
+
+
+def _unit(inputs: int, outputs: int) -> nn.Module:
+    return nn.Sequential(
+        nn.Conv2d(inputs, outputs, 3, padding=1), nn.MaxPool2d(3, ceil_mode=True), nn.ReLU()
+    )

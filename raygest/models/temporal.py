@@ -1,138 +1,108 @@
-"""Temporal networks. Each takes a video's features [1, channels, T] and gives logits [stages, classes, T]."""
+"""Temporal models, which relabel a video from its frame network's features, and their table."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
+from raygest.models.temporal_networks import EncoderDecoderTcn, Lstm, MsTcn, StateTcn, StCnn
 
-class TemporalConv(nn.Conv1d):
-    """Keeps the length. It sees `length // 2` frames ahead, or none if it is causal."""
-
-    def __init__(self, inputs: int, outputs: int, length: int, causal: bool = False) -> None:
-        super().__init__(inputs, outputs, length)
-        ahead = 0 if causal else length // 2
-        self._padding = length - 1 - ahead, ahead
-
-    def forward(self, x: Tensor) -> Tensor:
-        return super().forward(F.pad(x, self._padding))
+Optimiser = Callable[..., torch.optim.Optimizer]
 
 
-class DividedByLargest(nn.Module):
-    def __init__(self, axis: int) -> None:
+@dataclass(frozen=True)
+class OnWholeVideos:
+    """Training in which each step takes some whole videos."""
+
+    optimiser: Optimiser
+    epochs: int
+    videos_per_step: int = 1
+    class_weights: bool = False
+    """Whether rare gestures weigh more in the loss."""
+    smoothness: float = 0
+    """The weight of MS-TCN's penalty on changes from frame to frame."""
+    augments: bool = False
+    """Whether features get time warping, channel dropout and swapped spans."""
+
+
+@dataclass(frozen=True)
+class TemporalDesign:
+    """A temporal network, the frames that it sees, and how it is trained."""
+
+    build: Callable[[int, int], nn.Module]
+    """Makes the network, from the numbers of features and gestures."""
+    training: OnWholeVideos
+    frames_ahead: int | None = None
+    """The later frames that an answer depends on. None stands for the whole video."""
+    frames_behind: int | None = None
+    """At most so many earlier frames matter. None stands for all of them."""
+
+
+def _lea_tcn(length: int, frames_ahead: int, causal: bool = False) -> TemporalDesign:
+    rmsprop = partial(torch.optim.RMSprop, lr=1e-3, alpha=0.9)
+    return TemporalDesign(
+        partial(EncoderDecoderTcn, length=length, causal=causal),
+        OnWholeVideos(rmsprop, epochs=200, videos_per_step=8),
+        frames_ahead=frames_ahead,
+        frames_behind=6 * length if causal else 3 * length + 3,
+    )
+
+
+def _adam(rate: float, weight_decay: float = 0) -> Optimiser:
+    return partial(torch.optim.Adam, lr=rate, weight_decay=weight_decay)
+
+
+TEMPORAL_MODELS = {
+    "st_cnn": TemporalDesign(
+        partial(StCnn, length=200),
+        OnWholeVideos(_adam(1e-3), epochs=200, videos_per_step=8),
+        frames_ahead=100,
+        frames_behind=99,
+    ),
+    "tcn_causal": _lea_tcn(10, frames_ahead=3, causal=True),
+    "tcn_10": _lea_tcn(10, frames_ahead=33),
+    "tcn_75": _lea_tcn(75, frames_ahead=225),
+    "state_tcn": TemporalDesign(
+        StateTcn, OnWholeVideos(_adam(1e-5, weight_decay=1e-4), epochs=300, class_weights=True)
+    ),
+    "ms_tcn": TemporalDesign(
+        MsTcn, OnWholeVideos(_adam(5e-4), epochs=50, smoothness=0.15, augments=True)
+    ),
+    "lstm": TemporalDesign(
+        Lstm, OnWholeVideos(_adam(1e-3), epochs=50, smoothness=0.15, augments=True), frames_ahead=0
+    ),
+}
+
+
+class TemporalModel(nn.Module):
+    """A temporal network, with the training videos' mean and deviation of each feature."""
+
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(self, name: str, channels: int, gestures: int) -> None:
         super().__init__()
-        self._axis = axis
+        self.design = TEMPORAL_MODELS[name]
+        self.network = self.design.build(channels, gestures)
+        self.register_buffer("mean", torch.zeros(channels))
+        self.register_buffer("deviation", torch.ones(channels))
 
-    def forward(self, x: Tensor) -> Tensor:
-        return x / (x.abs().amax(self._axis, keepdim=True) + 1e-5)
+    def standardised(self, features: np.ndarray) -> Tensor:
+        """Features [frames, channels] as the network's input [1, channels, frames]."""
+        x = torch.tensor(features, device=self.mean.device)
+        return ((x - self.mean) / self.deviation).T[None]
 
-
-class StCnn(nn.Sequential):
-    """Lea et al., ECCV 2016: one long convolution."""
-
-    def __init__(self, channels: int, classes: int, length: int) -> None:
-        super().__init__(
-            TemporalConv(channels, 64, length), nn.ReLU(), TemporalConv(64, classes, 1)
-        )
-
-
-class EncoderDecoderTcn(nn.Sequential):
-    """Lea et al., CVPR 2017."""
-
-    def __init__(self, channels: int, classes: int, length: int, causal: bool = False) -> None:
-        def block(inputs: int, outputs: int) -> nn.Module:
-            return nn.Sequential(
-                TemporalConv(inputs, outputs, length, causal),
-                nn.Dropout1d(0.3),
-                nn.ReLU(),
-                DividedByLargest(1),
-            )
-
-        encoder = block(channels, 64), nn.MaxPool1d(2), block(64, 96), nn.MaxPool1d(2)
-        decoder = (
-            nn.Upsample(scale_factor=2),
-            block(96, 96),
-            nn.Upsample(scale_factor=2),
-            block(96, 64),
-        )
-        super().__init__(*encoder, *decoder, TemporalConv(64, classes, 1))
-
-    def forward(self, x: Tensor) -> Tensor:
-        return super().forward(F.pad(x, (0, -x.shape[2] % 4), value=-1))[:, :, : x.shape[2]]
+    @torch.no_grad()
+    def probabilities(self, features: np.ndarray) -> np.ndarray:
+        """The answers for a whole video, shaped like a frame network's."""
+        return as_probabilities(self.network(self.standardised(features)))
 
 
-class StateTcn(nn.Module):
-    """Liu and Jiang, MICCAI 2018. Its 32 hidden features are the state of their walking agent."""
-
-    def __init__(self, channels: int, classes: int) -> None:
-        super().__init__()
-        layers: list[nn.Module] = []
-        for inputs, outputs in ((channels, 64), (64, 96), (96, 128)):
-            layers += [
-                TemporalConv(inputs, outputs, 51),
-                DividedByLargest(2),
-                nn.ReLU(),
-                nn.MaxPool1d(2),
-            ]
-        for inputs, outputs in (
-            (128, 96),
-            (96, 64),
-            (64, 64),
-        ):  # At stride 1, a transposed convolution is a plain one.
-            layers += [
-                nn.Upsample(scale_factor=2),
-                TemporalConv(inputs, outputs, 51),
-                DividedByLargest(2),
-                nn.ReLU(),
-            ]
-        self.body = nn.Sequential(*layers, TemporalConv(64, 32, 1))
-        self.head = nn.Sequential(nn.ReLU(), TemporalConv(32, classes, 1))
-
-    def forward(self, x: Tensor) -> Tensor:
-        return self.head(self.hidden(x))
-
-    def hidden(self, x: Tensor) -> Tensor:
-        return self.body(F.pad(x, (0, -x.shape[2] % 8)))[:, :, : x.shape[2]]
-
-
-class MsTcn(nn.Module):
-    """Abu Farha and Gall, CVPR 2019: four stages of dilated layers, each refining the one before."""
-
-    def __init__(self, channels: int, classes: int) -> None:
-        super().__init__()
-        self.stages = nn.ModuleList(
-            nn.Sequential(
-                TemporalConv(inputs, 64, 1),
-                *(_Dilated(2**layer) for layer in range(10)),
-                TemporalConv(64, classes, 1),
-            )
-            for inputs in (channels, classes, classes, classes)
-        )
-
-    def forward(self, x: Tensor) -> Tensor:
-        logits = []
-        for stage in self.stages:
-            logits.append(stage(x))
-            x = logits[-1].softmax(1)
-        return torch.cat(logits)
-
-
-class _Dilated(nn.Sequential):
-    def __init__(self, dilation: int) -> None:
-        wide = nn.Conv1d(64, 64, 3, padding=dilation, dilation=dilation)
-        super().__init__(wide, nn.ReLU(), nn.Conv1d(64, 64, 1), nn.Dropout(0.5))
-
-    def forward(self, x: Tensor) -> Tensor:
-        return x + super().forward(x)
-
-
-class Lstm(nn.Module):
-    """Runs forwards only, so it is causal."""
-
-    def __init__(self, channels: int, classes: int) -> None:
-        super().__init__()
-        self.narrow = nn.Sequential(TemporalConv(channels, 64, 1), nn.ReLU())
-        self.recurrent = nn.LSTM(64, 64, batch_first=True)
-        self.head = TemporalConv(64, classes, 1)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return self.head(self.recurrent(self.narrow(x).mT)[0].mT)
+def as_probabilities(logits: Tensor) -> np.ndarray:
+    """A temporal network's last stage as probabilities [frames, gestures, columns]."""
+    last_stage = logits[-1]
+    by_column = last_stage.reshape(len(last_stage), -1, last_stage.shape[-1])
+    return by_column.softmax(0).permute(2, 0, 1).cpu().numpy()

@@ -27,85 +27,117 @@ RESULTS = "results.json"
 PREDICTIONS = "predictions.parquet"
 REPORT = "report.html"
 PACKAGES = ("raygest", "torch", "ray", "mlflow", "av", "numpy", "pyarrow")
+LONGEST_DIFFERENCE_SHOWN = 60
 
 
 @dataclass(frozen=True)
 class RunFolder:
+    """A run folder that this job holds."""
+
     location: str
-    key: str  # Ties the folder to its MLflow runs.
+    key: str
+    """Ties the folder to its MLflow runs."""
     settings: dict[str, Any]
 
     @property
     def name(self) -> str:
+        """The folder's own name."""
         return PurePath(self.location).name
 
     def path(self, *parts: str) -> str:
+        """A location within the folder."""
         return storage.join(self.location, *parts)
 
     def results(self) -> dict[str, Any] | None:
+        """The content of `results.json`, if the run is finished."""
         return read_results(self.location) if storage.is_file(self.path(RESULTS)) else None
 
     def write_results(self, results: Mapping[str, Any], predictions: pa.Table) -> dict[str, Any]:
-        """`results.json` comes last: a folder that has it is complete."""
-        versions = {"python": platform.python_version()} | {
-            name: version(name) for name in PACKAGES
-        }
+        """Writes the predictions, the report and last `results.json`, whose content it returns."""
+        versions = {"python": platform.python_version()}
+        versions |= {name: version(name) for name in PACKAGES}
         whole = {"format": FORMAT, **results, "settings": self.settings, "versions": versions}
         storage.write_table(self.path(PREDICTIONS), predictions)
-        storage.write_bytes(
-            self.path(REPORT), render([Findings(self.name, whole, predictions)]).encode()
-        )
+        page = render([Findings(self.name, whole, predictions)])
+        storage.write_bytes(self.path(REPORT), page.encode())
         storage.write_json(self.path(RESULTS), whole)
         return whole
 
     def record(self, run: "Run", results: Mapping[str, Any], status: str = "FINISHED") -> None:
         """Completes the MLflow run of a folder that has its results."""
-        if not run.finished:
-            run.log_entries(results["videos"])
-            run.client.set_tag(run.id, "selection_score", results["selection_score"])
-            for name in (RESULTS, PREDICTIONS, REPORT):
-                run.log_file(self.path(name))
-            run.end(status)
+        if run.finished:
+            return
+        run.log_entries(results["videos"])
+        run.client.set_tag(run.id, "selection_score", results["selection_score"])
+        for name in (RESULTS, PREDICTIONS, REPORT):
+            run.log_file(self.path(name))
+        run.end(status)
 
 
 def read_results(folder: str) -> dict[str, Any]:
-    if not storage.is_file(storage.join(folder, RESULTS)):
+    """The content of a finished run's `results.json`."""
+    location = storage.join(folder, RESULTS)
+    if not storage.is_file(location):
         raise InputError(f"{folder}: has no {RESULTS}, so is no run folder or an unfinished one")
-    return storage.read_json(
-        storage.join(folder, RESULTS), FORMAT, ("summary", "folds", "settings")
-    )
+    return _read_record(location, ("summary", "folds", "settings"))
+
+
+def read_settings(folder: str) -> dict[str, Any] | None:
+    """The settings that a folder belongs to, if it is a run folder."""
+    location = storage.join(folder, IDENTITY)
+    if not storage.is_file(location):
+        return None
+    settings: dict[str, Any] = _read_record(location, ("key", "settings"))["settings"]
+    return settings
 
 
 @contextmanager
 def claim(out: str | None, title: str, settings: Mapping[str, Any]) -> Iterator[RunFolder]:
-    """The folder for these settings: new, or as an earlier attempt with the same settings left it."""
-    text = json.dumps(settings, sort_keys=True)
-    default_name = f"{storage.safe_name(title)}-{hashlib.sha256(text.encode()).hexdigest()[:10]}"
-    location = storage.absolute(out) if out else storage.join(storage.home(), "runs", default_name)
-    identity, wanted = storage.join(location, IDENTITY), json.loads(json.dumps(settings))
+    """The folder for these settings: new, or as an earlier attempt with the same ones left it."""
+    location = storage.absolute(out) if out else _default_folder(title, settings)
     storage.require_reachable(location)
-    others = [name for name in storage.list_files(location) if not name.startswith(".")]
-    if others and IDENTITY not in others:
+    names = [name for name in storage.list_files(location) if not name.startswith(".")]
+    if names and IDENTITY not in names:
         raise InputError(f"{location}: the folder holds other files; give --out a new or empty one")
+    identity = storage.join(location, IDENTITY)
+    wanted = as_stored(settings)
     with storage.locked(location):
         if not storage.is_file(identity):
-            storage.write_json(
-                identity, {"format": FORMAT, "key": uuid.uuid4().hex, "settings": wanted}
-            )
-        earlier = storage.read_json(identity, FORMAT, ("key", "settings"))
-        if differences := "; ".join(list(_differences(earlier["settings"], wanted))[:3]):
+            new = {"format": FORMAT, "key": uuid.uuid4().hex, "settings": wanted}
+            storage.write_json(identity, new)
+        earlier = _read_record(identity, ("key", "settings"))
+        differences = list(_differences(earlier["settings"], wanted))
+        if differences:
             raise InputError(
-                f"{location}: holds a run with other settings ({differences}); give --out another folder"
+                f"{location}: holds a run with other settings ({'; '.join(differences[:3])}); "
+                "give --out another folder"
             )
         storage.remove_partial(location)
         yield RunFolder(location, earlier["key"], wanted)
+
+
+def as_stored(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Settings as they come back from a JSON file, where tuples are lists."""
+    stored: dict[str, Any] = json.loads(json.dumps(settings))
+    return stored
+
+
+def _default_folder(title: str, settings: Mapping[str, Any]) -> str:
+    digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()
+    return storage.join(storage.home(), "runs", f"{storage.safe_name(title)}-{digest[:10]}")
+
+
+def _read_record(location: str, keys: tuple[str, ...]) -> dict[str, Any]:
+    return storage.read_json(location, FORMAT, keys)
 
 
 def _differences(earlier: Any, now: Any, path: str = "") -> Iterator[str]:
     if isinstance(earlier, dict) and isinstance(now, dict):
         for key in earlier | now:
             yield from _differences(earlier.get(key), now.get(key), f"{path}.{key}".lstrip("."))
-    elif earlier != now:
-        yield (
-            f"{path} differs" if len(f"{earlier}{now}") > 60 else f"{path} was {earlier}, not {now}"
-        )
+    elif earlier == now:
+        return
+    elif len(f"{earlier}{now}") > LONGEST_DIFFERENCE_SHOWN:
+        yield f"{path} differs"
+    else:
+        yield f"{path} was {earlier}, not {now}"

@@ -1,4 +1,4 @@
-"""The trials of a run: training those that are missing, and recording those that are finished."""
+"""The trainings of a run: their folders, their jobs, their scores and their MLflow runs."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,163 +14,169 @@ from raygest.data.dataset import Recording
 from raygest.data.folds import Fold
 from raygest.data.provenance import Provenance
 from raygest.data.store import StoredVideo, settings_of
-from raygest.distributed.cluster import connected
 from raygest.distributed.nodes import survey
 from raygest.distributed.placement import Placement, place, step_bytes
-from raygest.distributed.tune import run_folds
 from raygest.metrics.tables import VideoScores, score_sequences
 from raygest.runs.display import Display
 from raygest.runs.folder import PREDICTIONS
-from raygest.runs.inputs import fill_store
+from raygest.runs.inputs import fill_store, recordings_of
 from raygest.runs.scoring import with_truth
 from raygest.tracking.recorder import Recorder
 from raygest.tracking.runs import Run
-from raygest.training.fold import Status, finished_fold
 from raygest.training.job import FoldJob, InitialWeights
+from raygest.training.status import Status, finished_fold
 
 MOST_FOLDERS_TRIED = 20  # Of those that hold videos, for whether every node sees them.
 
 
 @dataclass(frozen=True, eq=False)
 class FoldRun:
-    """One repeat of one fold. A fold that holds nothing out gives the final model."""
+    """One repeat of one fold, below a root folder. A fold with no test gives the final model."""
 
     root: str
     fold: Fold
     repeat: int
     recipe: Recipe
-    start: InitialWeights | None
+    initial_weights: InitialWeights | None
 
     @property
     def subfolder(self) -> str:
-        return (
-            f"folds/{storage.safe_name(self.fold.name)}-{self.repeat}"
-            if self.fold.test
-            else "final"
-        )
+        """Its folder, relative to the root."""
+        if not self.fold.test:
+            return "final"
+        return f"folds/{storage.safe_name(self.fold.name)}-{self.repeat}"
 
     @property
     def folder(self) -> str:
+        """Where its checkpoints, model and predictions go."""
         return storage.join(self.root, self.subfolder)
 
     @property
     def is_selection(self) -> bool:
-        """Whether a search saw a held-out video, for this recipe or for the model that it starts from."""
-        provenance = (self.start.provenance if self.start else Provenance()).with_training(
-            (), self.recipe.chosen_on
-        )
+        """Whether a search saw a held-out video, for this recipe or for the initial weights."""
+        inherited = self.initial_weights.provenance if self.initial_weights else Provenance()
+        provenance = inherited.with_training((), self.recipe.chosen_on)
         return any(map(provenance.was_chosen_on, self.fold.test))
 
-    def job(self, clips: Mapping[str, StoredVideo]) -> FoldJob:
-        return FoldJob.of(self.fold, self.repeat, self.recipe, clips, self.start, self.folder)
+    def job(self, stored: Mapping[str, StoredVideo]) -> FoldJob:
+        """What its workers are given."""
+        return FoldJob.of(
+            self.fold,
+            self.recipe,
+            stored,
+            folder=self.folder,
+            repeat=self.repeat,
+            initial_weights=self.initial_weights,
+        )
 
     def mlflow_run(self, recorder: Recorder) -> Run:
+        """Its child run in MLflow."""
         name = f"fold {self.fold.name}, repeat {self.repeat}" if self.fold.test else "final model"
-        return recorder.child(
-            name, {"fold": self.fold.name, "repeat": self.repeat, **self.recipe.params()}
-        )
+        params = {"fold": self.fold.name, "repeat": self.repeat, **self.recipe.params()}
+        return recorder.child(name, params)
 
     @cached_property
     def predictions(self) -> pa.Table:
+        """Its predictions beside the truth, once it is finished."""
         unscored = storage.read_table(storage.join(self.folder, PREDICTIONS))
-        return with_truth(
-            unscored, {recording.name: recording for recording in self.fold.test}, self.repeat
-        )
+        recordings = {recording.name: recording for recording in self.fold.test}
+        return with_truth(unscored, recordings, self.repeat)
 
     @cached_property
-    def entries(self) -> list[VideoScores]:
+    def scores(self) -> list[VideoScores]:
+        """The scores of each held-out video in each mode, once it is finished."""
         return score_sequences(self.predictions) if self.fold.test else []
 
     def summary(self) -> dict[str, Any]:
-        """The trial's entry in `results.json`."""
-        facts = {
-            key: value
-            for key, value in (finished_fold(self.folder) or {}).items()
-            if key != "format"
-        }
-        return {
-            "user": self.fold.name,
-            "repeat": self.repeat,
-            "model": f"{self.subfolder}/model",
-            **facts,
-        }
+        """Its entry in `results.json`."""
+        record = finished_fold(self.folder) or {}
+        record.pop("format", None)
+        model = f"{self.subfolder}/model"
+        return {"user": self.fold.name, "repeat": self.repeat, "model": model, **record}
 
     def record(self, recorder: Recorder) -> None:
-        """Completes the MLflow run of a finished trial."""
+        """Completes its MLflow run, once it is finished."""
         run = self.mlflow_run(recorder)
-        if not run.finished:
-            run.log_curves(self.summary()["curves"])
-            run.log_entries(self.entries)
-            run.log_model(storage.join(self.folder, "model"))
-            run.end()
+        if run.finished:
+            return
+        run.log_curves(self.summary()["curves"])
+        run.log_entries(self.scores)
+        run.log_model(storage.join(self.folder, "model"))
+        run.end()
 
 
-def train_missing(
-    trials: Sequence[FoldRun], workers: int, recorder: Recorder, display: Display
-) -> None:
-    missing = {trial.folder: trial for trial in trials if not finished_fold(trial.folder)}
-    for trial in trials:
-        if trial.folder not in missing:
-            storage.remove(
-                storage.join(trial.folder, "checkpoints")
-            )  # Left if its job died at the very end.
-    if len(missing) < len(trials):
-        display.say(f"{len(trials) - len(missing)} of {len(trials)} models were finished earlier.")
-    if not missing:
-        return
+class FoldWatcher:
+    """Passes the statuses of running folds on to the display and to MLflow."""
 
-    def watch(status: Status) -> None:
+    def __init__(
+        self,
+        fold_runs: Sequence[FoldRun],
+        jobs: Sequence[FoldJob],
+        recorder: Recorder,
+        display: Display,
+    ) -> None:
+        self._fold_runs = {fold_run.folder: fold_run for fold_run in fold_runs}
+        self._costs = {job.folder: job.stage_costs() for job in jobs}
+        self._recorder = recorder
+        self._display = display
+        display.stage("Training", sum(sum(costs.values()) for costs in self._costs.values()))
+
+    def __call__(self, status: Status) -> None:
+        """Takes a fold's newest status."""
+        fold_run = self._fold_runs[status.folder]
         if status.waiting:
-            return display.say(
-                f"Fold {missing[status.folder].fold.name} is waiting for CPUs or GPUs to come free."
+            self._display.say(
+                f"Fold {fold_run.fold.name} is waiting for CPUs or GPUs to come free."
             )
-        trial, cost = missing[status.folder], costs[status.folder]
-        display.progress(
-            sum(cost[stage] * share for stage, share in status.shares.items()),
-            status.folder,
-            resumable=True,
-        )
+            return
+        costs = self._costs[status.folder]
+        done = sum(costs[stage] * share for stage, share in status.shares.items())
+        self._display.progress(done, status.folder, resumable=True)
         if status.finished:
-            recorder.soon(status.folder, partial(trial.record, recorder))
+            self._recorder.soon(status.folder, partial(fold_run.record, self._recorder))
         else:
-            recorder.soon(
-                status.folder, lambda: trial.mlflow_run(recorder).log_curves(status.curves)
+            self._recorder.soon(
+                status.folder, lambda: fold_run.mlflow_run(self._recorder).log_curves(status.curves)
             )
 
-    display.stage("Starting Ray")
-    with connected():
-        # All folds count, finished or not: with the same threads, a resumed fold ends exactly as it would have.
-        recipes, fold = [trial.recipe for trial in trials if trial.fold.test], trials[0].fold
-        placement = placement_for(
-            recipes, (*fold.train, *fold.test), workers, trials[0].root, display
-        )
-        jobs = []
-        for settings in sorted({settings_of(trial.recipe) for trial in missing.values()}):
-            alike = [trial for trial in missing.values() if settings_of(trial.recipe) == settings]
-            clips = fill_store(
-                (r for trial in alike for r in (*trial.fold.train, *trial.fold.test)),
-                alike[0].recipe,
-                display,
-            )
-            jobs += [trial.job(clips) for trial in alike]
-        costs = {job.folder: job.stage_costs() for job in jobs}
-        display.say(f"Training {len(jobs)} model{'s' * (len(jobs) > 1)}, {placement}.")
-        display.stage("Training", sum(sum(cost.values()) for cost in costs.values()))
-        run_folds(jobs, placement, storage.join(trials[0].root, "ray"), watch)
+
+def unfinished(fold_runs: Sequence[FoldRun], display: Display) -> list[FoldRun]:
+    """Those that are still to be trained."""
+    missing = []
+    for fold_run in fold_runs:
+        if finished_fold(fold_run.folder):
+            # These are left if its job died at the very end.
+            storage.remove(storage.join(fold_run.folder, "checkpoints"))
+        else:
+            missing.append(fold_run)
+    finished = len(fold_runs) - len(missing)
+    if finished:
+        display.say(f"{finished} of {len(fold_runs)} models were finished earlier.")
+    return missing
+
+
+def jobs_for(fold_runs: Sequence[FoldRun], display: Display) -> list[FoldJob]:
+    """Their jobs. It fills the frame store, once for each way in which their recipes store."""
+    jobs = []
+    for settings in sorted({settings_of(fold_run.recipe) for fold_run in fold_runs}):
+        alike = [each for each in fold_runs if settings_of(each.recipe) == settings]
+        recordings = recordings_of(fold_run.fold for fold_run in alike)
+        stored = fill_store(recordings, alike[0].recipe, display)
+        jobs += [fold_run.job(stored) for fold_run in alike]
+    return jobs
 
 
 def placement_for(
     recipes: Sequence[Recipe],
     recordings: Iterable[Recording],
+    *,
     workers: int,
     root: str,
     display: Display,
 ) -> Placement:
-    """For a trial of each recipe, with room for the largest."""
+    """A placement for a Tune trial of each recipe, with room for the largest."""
     by_folder = {os.path.dirname(recording.video): recording.video for recording in recordings}
-    nodes = survey(
-        [root, storage.home()], list(by_folder.values())[:MOST_FOLDERS_TRIED], display.say
-    )
-    return place(
-        nodes, len(recipes), workers, max(recipes, key=lambda recipe: step_bytes(recipe, workers))
-    )
+    videos = list(by_folder.values())[:MOST_FOLDERS_TRIED]
+    nodes = survey([root, storage.home()], videos, display.say)
+    largest = max(recipes, key=lambda recipe: step_bytes(recipe, workers))
+    return place(nodes, len(recipes), workers, largest)

@@ -11,7 +11,10 @@ from raygest.inference.model import CARD, Model
 
 
 def load(model: str | os.PathLike[str]) -> Model:
-    """`models:/name@alias`, `models:/name/3`, or a model's folder on disk or at s3://. No stored code is run."""
+    """Loads `models:/name@alias`, `models:/name/3`, or a model's folder on disk or at s3://.
+
+    No stored code is run.
+    """
     with located(os.fspath(model)) as (folder, _):
         return Model.read(folder)
 
@@ -30,8 +33,10 @@ def located(model: str) -> Iterator[tuple[str, Any]]:
 
 
 def is_registered(name: str) -> bool:
+    """Whether a name is one of the registry's."""
     return name.startswith("models:")
 
 
 def is_model(name: str) -> bool:
+    """Whether a name is a MODEL, as opposed to a file of weights."""
     return is_registered(name) or storage.is_file(storage.join(storage.absolute(name), CARD))

@@ -1,4 +1,4 @@
-"""From predictions to a run's results. Held-out labels first meet predictions here, in the job's driver."""
+"""From predictions to scores. Held-out labels first meet predictions here, in the job's driver."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -8,7 +8,7 @@ import pyarrow as pa
 from raygest.config import Recipe
 from raygest.data.annotations import UNLABELLED
 from raygest.data.dataset import Recording
-from raygest.decoding.modes import look_ahead_seconds
+from raygest.decoding.modes import Route
 from raygest.metrics.tables import SCHEMA, VideoScores, means_by, split
 
 
@@ -18,28 +18,21 @@ def with_truth(unscored: pa.Table, recordings: Mapping[str, Recording], repeat: 
     for keys, rows in split(unscored, ["video"]):
         recording = recordings[keys["video"]]
         truth = recording.labels_at(rows["frame"].to_numpy(), rows["seconds"].to_numpy())
-        added = {
-            "user": pa.repeat(recording.user, len(rows)),
-            "repeat": pa.repeat(repeat, len(rows)),
-            "truth": truth,
-        }
-        table = pa.table(
-            [added[name] if name in added else rows[name] for name in SCHEMA.names], schema=SCHEMA
-        )
-        tables.append(table.filter(truth != UNLABELLED))
+        columns = {name: rows[name] for name in rows.column_names}
+        columns["user"] = pa.repeat(recording.user, len(rows))
+        columns["repeat"] = pa.repeat(repeat, len(rows))
+        columns["truth"] = truth
+        tables.append(pa.table(columns, schema=SCHEMA).filter(truth != UNLABELLED))
     return pa.concat_tables(tables)
 
 
 def summary_of(
-    entries: Sequence[VideoScores], recipes: Sequence[Recipe]
+    scores: Sequence[VideoScores], recipes: Sequence[Recipe]
 ) -> dict[str, dict[str, Any]]:
     """Each mode's mean scores, and the furthest that it looks ahead under any of the recipes."""
     summary = {}
-    for mode, scores in means_by("mode", entries).items():
-        delays = [
-            seconds
-            for recipe in recipes
-            if (seconds := look_ahead_seconds(mode, recipe)) is not None
-        ]
-        summary[mode] = {**scores, "look_ahead_seconds": max(delays, default=None)}
+    for mode, means in means_by("mode", scores).items():
+        look_aheads = [Route.of(mode, recipe).look_ahead_seconds for recipe in recipes]
+        bounded = [seconds for seconds in look_aheads if seconds is not None]
+        summary[mode] = {**means, "look_ahead_seconds": max(bounded, default=None)}
     return summary

@@ -1,4 +1,4 @@
-"""A model as an MLflow pyfunc: weights, settings and the name of this module. No pickle and no code is stored."""
+"""A model as an MLflow pyfunc: weights, settings and this module's name, but no pickle or code."""
 
 import os
 import tempfile
@@ -15,6 +15,7 @@ from raygest.errors import InputError
 
 if TYPE_CHECKING:
     from raygest.inference.model import Model
+    from raygest.inference.outputs import Segment
 
 DATA = "data/model"
 SEGMENT_COLUMNS = {
@@ -27,53 +28,61 @@ SEGMENT_COLUMNS = {
 
 
 def save_pyfunc(folder: str, target: str) -> None:
+    """Packs a model's folder as a pyfunc in the folder `target`."""
     import mlflow.pyfunc
     from mlflow.models import ModelSignature
     from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 
+    from raygest.inference.model import read_recipe  # Listing the registry needs no torch.
+
     signature = ModelSignature(
-        Schema([ColSpec("binary", "video")]),
-        Schema([ColSpec(kind, name) for name, kind in SEGMENT_COLUMNS.items()]),
-        ParamSchema([ParamSpec("mode", "string", "window")]),
+        inputs=Schema([ColSpec("binary", "video")]),
+        outputs=Schema([ColSpec(kind, name) for name, kind in SEGMENT_COLUMNS.items()]),
+        params=ParamSchema([ParamSpec("mode", "string", read_recipe(folder).default_mode)]),
     )
+    # raygest itself is not listed: it is on no index, so pip could only find another's package.
+    requirements = [f"mlflow=={version('mlflow')}"]
+    # An example would be a user's video.
+    warnings.filterwarnings("ignore", ".*An input example was not provided")
     with tempfile.TemporaryDirectory() as scratch:
-        for name in storage.list_files(folder):
-            storage.copy(storage.join(folder, name), os.path.join(scratch, "model", name))
-        # raygest itself is not listed: it is on no index, so pip could only find somebody else's package.
-        requirements = [f"mlflow=={version('mlflow')}"]
         data = os.path.join(scratch, "model")
-        warnings.filterwarnings(
-            "ignore", ".*An input example was not provided"
-        )  # It would be a user's video.
+        for name in storage.list_files(folder):
+            storage.copy(storage.join(folder, name), os.path.join(data, name))
         mlflow.pyfunc.save_model(
             target, __name__, data, signature=signature, pip_requirements=requirements
         )
 
 
 class Served:
-    """Takes a row of video bytes for each video, and gives a row for each segment. It never opens a path."""
+    """A model as MLflow serves it. It never opens a path that a request names."""
 
     def __init__(self, model: "Model") -> None:
         self._model = model
 
     def predict(self, model_input: Any, params: dict[str, Any] | None = None) -> Any:
+        """Takes a row with the bytes of each video, and gives a row for each segment."""
         import pandas
 
+        mode = params.get("mode") if params else None
         rows = []
         for number, content in enumerate(model_input["video"]):
-            with tempfile.TemporaryDirectory() as scratch:
-                path = Path(scratch, "video")
-                try:
-                    if not isinstance(content, bytes | bytearray):
-                        raise InputError(f"{path}: send the bytes of the video, not its name")
-                    path.write_bytes(content)
-                    segments = self._model.predict(path, (params or {}).get("mode", "window"))
-                except InputError as error:
-                    raise MlflowException.invalid_parameter_value(
-                        str(error).replace(str(path), f"video {number}")
-                    ) from None
+            segments = self._segments(content, f"video {number}", mode)
             rows += [{"video": number, **asdict(segment)} for segment in segments]
         return pandas.DataFrame(rows, columns=list(SEGMENT_COLUMNS))
+
+    def _segments(self, content: Any, name: str, mode: str | None) -> list["Segment"]:
+        if not isinstance(content, bytes | bytearray):
+            raise MlflowException.invalid_parameter_value(
+                f"{name}: send the bytes of the video, not its name"
+            )
+        with tempfile.TemporaryDirectory() as scratch:
+            path = Path(scratch, "video")
+            path.write_bytes(content)
+            try:
+                return self._model.predict(path, mode)
+            except InputError as error:
+                message = str(error).replace(str(path), name)
+                raise MlflowException.invalid_parameter_value(message) from None
 
 
 def _load_pyfunc(path: str) -> Served:

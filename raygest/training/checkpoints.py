@@ -1,4 +1,4 @@
-"""Checkpoints of one network's training: its weights, the optimiser's state and the losses so far."""
+"""Checkpoints of one network's training: its weights, the optimiser's state and the losses."""
 
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Self
@@ -21,6 +21,8 @@ KEPT = 2
 
 
 class Checkpoints:
+    """A folder of checkpoints. Leaving its `with` block waits for the last write."""
+
     def __init__(self, folder: str) -> None:
         self._folder = folder
         self._writing: Future[None] | None = None
@@ -32,7 +34,7 @@ class Checkpoints:
         self._wait()
 
     def restore(self, step: Step) -> Tensor:
-        """Loads the newest sound checkpoint, if any. Returns the loss of each step that it has behind it."""
+        """Loads the newest sound checkpoint, if any. Returns the losses of the steps before it."""
         for location in reversed(self._locations()):
             try:
                 saved = read_tensors(location)
@@ -40,22 +42,18 @@ class Checkpoints:
                 continue  # It will be written over or pruned.
             step.network.load_state_dict(below("network", saved))
             for name, parameter in step.network.named_parameters():
-                # Fused Adam walks memory in order, so its moments need the layout of their parameter.
-                step.optimiser.state[parameter] = {
-                    key: value.to(parameter.device)
-                    if key == "step"
-                    else torch.empty_like(parameter).copy_(value)
-                    for key, value in below(f"optimiser/{name}", saved).items()
-                }
+                state = below(f"optimiser/{name}", saved)
+                step.optimiser.state[parameter] = _laid_out_like(parameter, state)
             return saved["losses"]
         return torch.empty(0)
 
     def save(self, step: Step, losses: Tensor, *, final: bool) -> None:
-        """Writes in the background while training goes on. The final checkpoint needs no optimiser."""
+        """Writes in the background while training goes on. The final one needs no optimiser."""
         self._wait()
         state = {"losses": losses} | prefixed("network", step.network.state_dict())
-        for name, parameter in () if final else step.network.named_parameters():
-            state |= prefixed(f"optimiser/{name}", step.optimiser.state[parameter])
+        if not final:
+            for name, parameter in step.network.named_parameters():
+                state |= prefixed(f"optimiser/{name}", step.optimiser.state[parameter])
         thread = ThreadPoolExecutor(1)
         self._writing = thread.submit(self._write, snapshot(state))
         thread.shutdown(wait=False)
@@ -65,12 +63,22 @@ class Checkpoints:
             self._writing.result()
 
     def _write(self, state: dict[str, Tensor]) -> None:
-        write_tensors(
-            storage.join(self._folder, f"step-{len(state['losses']):012}.safetensors"), state
-        )
+        name = f"step-{len(state['losses']):012}.safetensors"
+        write_tensors(storage.join(self._folder, name), state)
         for location in self._locations()[:-KEPT]:
             storage.remove(location)
 
     def _locations(self) -> list[str]:
         names = storage.list_files(self._folder)
         return [storage.join(self._folder, name) for name in names if name.startswith("step-")]
+
+
+def _laid_out_like(parameter: Tensor, state: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Fused Adam walks memory in order, so its moments need the layout of their parameter."""
+    laid_out = {}
+    for key, tensor in state.items():
+        if key == "step":
+            laid_out[key] = tensor.to(parameter.device)
+        else:
+            laid_out[key] = torch.empty_like(parameter).copy_(tensor)
+    return laid_out

@@ -1,183 +1,151 @@
-"""One fold on one worker of a group: a frame model, then its temporal models, then the held-out predictions."""
+"""One fold on one worker: the frame network, the sequence models, the held-out predictions."""
 
 import gc
-import itertools
-import time
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
-from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import torch
-from torch import nn
 
 from raygest import storage
-from raygest.config import Recipe
-from raygest.data.batches import PredictionBatches
-from raygest.data.store import StoredVideo
-from raygest.decoding.hmm import DurationHmm
-from raygest.decoding.modes import Labeller, temporal_models
-from raygest.decoding.rl_agent import hidden_features
+from raygest.decoding.decoder import Outputs
+from raygest.decoding.modes import temporal_models
+from raygest.decoding.rl_agent import AGENT_TCN, hidden_features
+from raygest.decoding.sequence_models import SequenceModels
 from raygest.inference.model import Model
-from raygest.inference.predictor import Outputs, Predictor
-from raygest.models.weights import Weights, backbone_of, new_network
+from raygest.inference.predictor import Predictor
+from raygest.models.hmm import DurationHmm
+from raygest.models.network import FrameNetwork, Weights
+from raygest.models.weights import backbone_of, new_network
 from raygest.storage.tensors import read_tensors, write_tensors
 from raygest.training.checkpoints import Checkpoints
-from raygest.training.job import FoldJob
-from raygest.training.loop import Curve, Worker, train
-from raygest.training.temporal import fit_temporal
+from raygest.training.job import PREDICTION, FoldJob
+from raygest.training.loop import train
+from raygest.training.prediction import predict_videos
+from raygest.training.status import Notify, Reporter, finished_fold
+from raygest.training.temporal import LabelledFeatures, fit_temporal
+from raygest.training.worker import Worker
 
-FORMAT = 1
-REPORT_SECONDS = 0.5
-
-
-@dataclass
-class Status:
-    folder: str
-    shares: dict[str, float] = field(default_factory=dict)  # How much of each stage is done.
-    curves: dict[str, Curve] = field(default_factory=dict)
-    snippets_per_second: float | None = None
-    finished: bool = False
-    waiting: bool = False  # For CPUs or GPUs that others hold.
+# The cost of a stage, as `FoldJob.stage_costs` counts it, from which compiling pays.
+WORTH_COMPILING_TRAINING = 10_000
+WORTH_COMPILING_PREDICTION = 200_000
 
 
-def run_fold(
-    job: FoldJob, worker: Worker, notify: Callable[[Status], None] = lambda status: None
-) -> None:
+def train_fold(job: FoldJob, worker: Worker, notify: Notify = lambda status: None) -> None:
     """Leaves `model/`, the predictions and, last of all, `fold.json` in the job's folder."""
-    if any(worker.group.gather(finished_fold(job.folder) is not None)):
+    is_finished = finished_fold(job.folder) is not None
+    if any(worker.group.gather(is_finished)):
         return
-    started, status, reported_at = time.time(), Status(job.folder), 0.0
+    reporter = Reporter(job.folder, notify)
 
-    def report(stage: str, share: float) -> None:
-        nonlocal reported_at
-        status.shares[stage] = share
-        if time.monotonic() - reported_at >= REPORT_SECONDS:
-            notify(status)
-            reported_at = time.monotonic()
-
-    network = _fit_frame_model(job, worker, status, notify)
-    gc.collect()  # The step and its graph refer to each other, and hold most of the device's memory.
-    predictor = Predictor(
-        network,
-        job.recipe,
-        worker.hardware.for_predicting(job.predicted_frames * job.recipe.size**2),
-    )
-    outputs = predict_clips(
-        predictor, job.predicted_clips, job.recipe, worker, partial(report, "prediction")
-    )
+    network = _fit_frame_network(job, worker, reporter)
+    gc.collect()  # The step and its graph refer to each other, and hold most of the GPU's memory.
+    outputs = _predict(job, network, worker, reporter)
     if not worker.group.is_leader:
         return
+    held_out_outputs = outputs[: len(job.test)]
+    training_outputs = outputs[len(job.test) :]
     with worker.hardware.needing_memory_for("the temporal models of the recipe's modes"):
-        labeller = _fit_labeller(job, outputs[len(job.test) :], worker, status, report)
-    model = Model(job.recipe, job.gestures, network, labeller, job.provenance)
+        sequence_models = _fit_sequence_models(job, training_outputs, worker, reporter)
+
+    model = Model(job.recipe, job.gestures, network, sequence_models, job.provenance)
     model.save(storage.join(job.folder, "model"))
     if job.test:
-        _write_predictions(job, model, outputs[: len(job.test)])
-    facts = {"hardware": str(worker.hardware), "seconds": time.time() - started}
-    facts |= {"snippets_per_second": status.snippets_per_second, "curves": status.curves}
-    storage.write_json(storage.join(job.folder, "fold.json"), {"format": FORMAT, **facts})
+        _write_predictions(job, model, held_out_outputs)
+    reporter.write_record(str(worker.hardware))
     storage.remove(storage.join(job.folder, "checkpoints"))
-    status.shares, status.finished = dict.fromkeys(job.stage_costs(), 1), True
-    notify(status)
+    reporter.finish()
 
 
-def finished_fold(folder: str) -> dict[str, Any] | None:
-    """The record of a fold, once all its files are written."""
-    location = storage.join(folder, "fold.json")
-    return storage.read_json(location, FORMAT) if storage.is_file(location) else None
-
-
-def predict_clips(
-    predictor: Predictor,
-    clips: Sequence[StoredVideo],
-    recipe: Recipe,
-    worker: Worker,
-    report: Callable[[float], None],
-) -> list[Outputs]:
-    """The outputs for every clip. Workers take whole clips in turn, so each frame is predicted once."""
-    group = worker.group
-    mine = clips[group.rank :: group.size]
-    total = sum(len(clip.frames[:: recipe.store_stride]) for clip in mine)
-
-    def frames() -> Iterator[tuple[int, np.ndarray]]:
-        blocks = worker.feed(PredictionBatches(mine, recipe))
-        for done, row in enumerate(
-            row for block in blocks for row in zip(block["clip"], block["pixels"], strict=True)
-        ):
-            report(done / total)
-            yield row
-
-    videos = itertools.groupby(frames(), lambda row: row[0])
-    shares = group.gather([predictor.whole(pixels for _, pixels in rows) for _, rows in videos])
-    return [shares[number % group.size][number // group.size] for number in range(len(clips))]
-
-
-def _fit_frame_model(
-    job: FoldJob, worker: Worker, status: Status, notify: Callable[[Status], None]
-) -> nn.Module:
-    backbone: Weights | None = read_tensors(job.start.weights) if job.start else None
+def _fit_frame_network(job: FoldJob, worker: Worker, reporter: Reporter) -> FrameNetwork:
+    """Trains the recipe's stages in turn, each from the weights of the one before."""
+    backbone: Weights | None = None
+    if job.initial_weights:
+        backbone = read_tensors(job.initial_weights.location)
     for stage in job.recipe.stages():
-        name = "loss" if stage.network == job.recipe.network else f"loss_{stage.network}"
         torch.manual_seed(job.seed)
         network = new_network(stage, len(job.gestures), backbone)
-        need = f"batch_size={stage.batch_size} at size={stage.size}; lower one, or split the batch with --workers"
-        with (
-            Checkpoints(storage.join(job.folder, "checkpoints", stage.network)) as checkpoints,
-            worker.hardware.needing_memory_for(need),
-        ):
-            for progress in train(network, job.train, stage, job.seed, checkpoints, worker):
-                status.shares[stage.network], status.curves[name], status.snippets_per_second = (
-                    progress
-                )
-                notify(status)
+        hardware = worker.hardware
+        if job.stage_costs()[stage.network] < WORTH_COMPILING_TRAINING:
+            hardware = hardware.uncompiled()
+        curve_name = "loss" if stage.network == job.recipe.network else f"loss_{stage.network}"
+        need = (
+            f"batch_size={stage.batch_size} at size={stage.size}; "
+            "lower one, or split the batch with --workers"
+        )
+        checkpoints = Checkpoints(storage.join(job.folder, "checkpoints", stage.network))
+        with checkpoints, hardware.needing_memory_for(need):
+            for progress in train(
+                network,
+                job.train,
+                stage,
+                seed=job.seed,
+                checkpoints=checkpoints,
+                worker=replace(worker, hardware=hardware),
+            ):
+                reporter.status.shares[stage.network] = progress.share
+                reporter.status.curves[curve_name] = progress.curve
+                reporter.status.snippets_per_second = progress.snippets_per_second
+                reporter.send()
         backbone = backbone_of(network.state_dict())
     return network
 
 
-def _fit_labeller(
-    job: FoldJob,
-    outputs: Sequence[Outputs],
-    worker: Worker,
-    status: Status,
-    report: Callable[[str, float], None],
-) -> Labeller:
-    recipe, count = job.recipe, len(job.gestures)
+def _predict(
+    job: FoldJob, network: FrameNetwork, worker: Worker, reporter: Reporter
+) -> list[Outputs]:
+    hardware = worker.hardware
+    if job.stage_costs()[PREDICTION] < WORTH_COMPILING_PREDICTION:
+        hardware = hardware.uncompiled()
+    predictor = Predictor(network, job.recipe, hardware)
+    report = partial(reporter.progress, PREDICTION)
+    return predict_videos(predictor, job.predicted_videos, job.recipe, worker, report)
+
+
+def _fit_sequence_models(
+    job: FoldJob, outputs: Sequence[Outputs], worker: Worker, reporter: Reporter
+) -> SequenceModels:
+    recipe = job.recipe
     classes = [video.classes[:: recipe.store_stride] for video in job.train]
-    labeller = Labeller(DurationHmm.learn(classes, count))
+    learnt = SequenceModels(DurationHmm.learn(classes, len(job.gestures)))
     for name in temporal_models(recipe):
         videos = [
-            (output.features, labels) for output, labels in zip(outputs, classes, strict=True)
+            LabelledFeatures(output.features, labels)
+            for output, labels in zip(outputs, classes, strict=True)
         ]
-        labeller.temporal[name], status.curves[f"loss_{name}"] = fit_temporal(
+        model, curve = fit_temporal(
             name,
             videos,
-            count,
-            recipe.temporal_effort,
-            job.seed,
-            worker.hardware.device,
-            partial(report, name),
+            len(job.gestures),
+            effort=recipe.temporal_effort,
+            seed=job.seed,
+            device=worker.hardware.device,
+            report=partial(reporter.progress, name),
         )
-        if name == "state_tcn":
-            from raygest.training.rl_agent import fit_policy
+        learnt.temporal[name] = model
+        reporter.status.curves[f"loss_{name}"] = curve
+        if name == AGENT_TCN:
+            from raygest.training.rl_agent import fit_policy  # It needs the extra `rl`.
 
-            walks = [
-                (hidden_features(labeller.temporal[name], features), labels)
-                for features, labels in videos
+            hidden = [
+                video._replace(features=hidden_features(model, video.features)) for video in videos
             ]
-            labeller.policy = fit_policy(walks, labeller.grammar, recipe.temporal_effort, job.seed)
-    return labeller
+            learnt.policy = fit_policy(
+                hidden, learnt.hmm, effort=recipe.temporal_effort, seed=job.seed
+            )
+    return learnt
 
 
 def _write_predictions(job: FoldJob, model: Model, outputs: Sequence[Outputs]) -> None:
-    kept: dict[str, torch.Tensor] = {}
-    tables, every = [], job.recipe.store_stride
-    for (name, clip), output in zip(job.test.items(), outputs, strict=True):
-        tables.append(model.labels(name, output, clip.frames[::every], clip.seconds[::every]))
-        kept |= {
-            f"{name}/{key}": torch.from_numpy(array) for key, array in output._asdict().items()
-        }
+    stride = job.recipe.store_stride
+    tables = []
+    tensors = {}
+    for (name, video), output in zip(job.test.items(), outputs, strict=True):
+        frames = video.frames[::stride]
+        seconds = video.seconds[::stride]
+        tables.append(model.predictions(name, output, frames, seconds))
+        tensors[f"{name}/probabilities"] = torch.from_numpy(output.probabilities)
+        tensors[f"{name}/features"] = torch.from_numpy(output.features)
     storage.write_table(storage.join(job.folder, "predictions.parquet"), pa.concat_tables(tables))
-    write_tensors(storage.join(job.folder, "outputs.safetensors"), kept)
+    write_tensors(storage.join(job.folder, "outputs.safetensors"), tensors)

@@ -1,4 +1,4 @@
-"""What a fold's workers are given. It holds no label of a held-out video, so none can shape the model."""
+"""What a fold's workers are given. It holds no held-out label, so none can shape the model."""
 
 import hashlib
 import json
@@ -15,23 +15,27 @@ from raygest.data.provenance import Provenance
 from raygest.data.store import StoredVideo
 from raygest.decoding.modes import temporal_models
 from raygest.errors import InputError
+from raygest.models.networks import network_type
 
-# Rough costs, in training snippets of the 3D network. They only weigh the progress bar.
-TRAINING_COST = {"3d": 1, "2d": 0.06, "scnn": 0.02}
-PREDICTION_SHARE = 0.27
+# Costs are rough, and in training snippets of the 3D network at 112 px. They weigh the progress
+# bar, and decide whether compiling pays.
+PREDICTION_SHARE = 0.27  # Of the cost of training on a snippet.
 TEMPORAL_COST_PER_FRAME = 0.1
+PREDICTION = "prediction"
 
 
 @dataclass(frozen=True)
 class InitialWeights:
     """Initial weights in a file that every node can read, and what they learnt from."""
 
-    weights: str
+    location: str
     provenance: Provenance = field(default_factory=Provenance)
 
 
 @dataclass(frozen=True, eq=False)
 class FoldJob:
+    """One repeat of one fold: what to learn from, what to predict, and where to write."""
+
     name: str
     repeat: int
     recipe: Recipe
@@ -39,67 +43,72 @@ class FoldJob:
     train: list[LabelledVideo]
     provenance: Provenance
     test: dict[str, StoredVideo]
-    start: InitialWeights | None
+    initial_weights: InitialWeights | None
     folder: str
 
     @classmethod
     def of(
         cls,
         fold: Fold,
-        repeat: int,
         recipe: Recipe,
-        clips: Mapping[str, StoredVideo],
-        start: InitialWeights | None,
+        stored: Mapping[str, StoredVideo],
+        *,
         folder: str,
+        repeat: int = 0,
+        initial_weights: InitialWeights | None = None,
     ) -> "FoldJob":
-        """`clips` are keyed by the hash of their video."""
+        """The job for a fold. `stored` has its videos, by their hashes."""
         gestures = gestures_of(fold.train)
-        classes = {gesture: number for number, gesture in enumerate(gestures)}
-        videos = []
+        class_of = {gesture: number for number, gesture in enumerate(gestures)}
+        train = []
         for recording in fold.train:
-            clip = clips[recording.sha256]
-            labels = recording.labels_at(clip.frames, clip.seconds)
-            videos.append(
-                LabelledVideo(
-                    clip, np.array([classes.get(label, IGNORED) for label in labels], np.int16)
-                )
-            )
-        if all(np.all(video.classes[:: recipe.store_stride] == IGNORED) for video in videos):
+            video = stored[recording.sha256]
+            labels = recording.labels_at(video.frames, video.seconds)
+            classes = np.array([class_of.get(label, IGNORED) for label in labels], np.int16)
+            train.append(LabelledVideo(video, classes))
+        if all(np.all(video.classes[:: recipe.store_stride] == IGNORED) for video in train):
             raise InputError(
                 f"fold {fold.name}: at fps={recipe.fps:g}, no training frame falls within a segment"
             )
-        provenance = (start.provenance if start else Provenance()).with_training(
-            fold.train, recipe.chosen_on
+        inherited = initial_weights.provenance if initial_weights else Provenance()
+        return cls(
+            name=fold.name,
+            repeat=repeat,
+            recipe=recipe,
+            gestures=gestures,
+            train=train,
+            provenance=inherited.with_training(fold.train, recipe.chosen_on),
+            test={recording.name: stored[recording.sha256] for recording in fold.test},
+            initial_weights=initial_weights,
+            folder=folder,
         )
-        test = {recording.name: clips[recording.sha256] for recording in fold.test}
-        return cls(fold.name, repeat, recipe, gestures, videos, provenance, test, start, folder)
 
     @property
     def seed(self) -> int:
-        digest = hashlib.sha256(
-            json.dumps([self.recipe.seed, self.name, self.repeat]).encode()
-        ).digest()
-        return int.from_bytes(digest[:4])
+        """The seed of every random choice, from the recipe's seed, the fold and the repeat."""
+        identity = json.dumps([self.recipe.seed, self.name, self.repeat])
+        return int.from_bytes(hashlib.sha256(identity.encode()).digest()[:4])
 
     @property
-    def predicted_clips(self) -> list[StoredVideo]:
-        """The held-out ones, then the training ones if a temporal model needs their features."""
-        return [
-            *self.test.values(),
-            *(video.clip for video in self.train if temporal_models(self.recipe)),
-        ]
-
-    @property
-    def predicted_frames(self) -> float:
-        return sum(len(clip.frames) for clip in self.predicted_clips) / self.recipe.store_stride
+    def predicted_videos(self) -> list[StoredVideo]:
+        """The held-out videos, then the training ones if a temporal model needs their features."""
+        videos = list(self.test.values())
+        if temporal_models(self.recipe):
+            videos += [video.stored for video in self.train]
+        return videos
 
     def stage_costs(self) -> dict[str, float]:
-        recipe, frames = self.recipe, self.predicted_frames
-        costs: dict[str, float] = {
-            s.network: recipe.steps * recipe.batch_size * TRAINING_COST[s.network]
-            for s in recipe.stages()
-        }
-        costs["prediction"] = frames * PREDICTION_SHARE * TRAINING_COST[recipe.network]
-        return costs | dict.fromkeys(
-            temporal_models(recipe), frames * TEMPORAL_COST_PER_FRAME * recipe.temporal_effort
-        )
+        """The cost of each frame network's training, of predicting, and of each temporal model."""
+        recipe = self.recipe
+        costs = {}
+        for stage in recipe.stages():
+            costs[stage.network] = stage.steps * stage.batch_size * _snippet_cost(stage)
+        frames = sum(len(video.frames) for video in self.predicted_videos) / recipe.store_stride
+        costs[PREDICTION] = frames * PREDICTION_SHARE * _snippet_cost(recipe)
+        for name in temporal_models(recipe):
+            costs[name] = frames * TEMPORAL_COST_PER_FRAME * recipe.temporal_effort
+        return costs
+
+
+def _snippet_cost(recipe: Recipe) -> float:
+    return network_type(recipe).cost * (recipe.size / 112) ** 2

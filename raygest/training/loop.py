@@ -1,108 +1,120 @@
-"""The training loop of one network."""
+"""The training loop of a frame network."""
 
+import math
 import os
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from itertools import pairwise
 from typing import NamedTuple
 
-import numpy as np
 import torch
-from torch import Tensor, nn
 
 from raygest.config import Recipe
-from raygest.data.batches import Loader, TrainingBatches, in_process, steps_of, worker_rows
+from raygest.data.batches import TrainingBatches, steps_of, worker_rows
 from raygest.data.plan import LabelledVideo
-from raygest.device import Hardware
-from raygest.errors import RecipeError
+from raygest.models.network import FrameNetwork
 from raygest.training.checkpoints import Checkpoints
-from raygest.training.process_group import ProcessGroup
+from raygest.training.curves import Curve, curve_of
 from raygest.training.step import Step, learning_rate
+from raygest.training.worker import Worker
 
 REPORT_SECONDS = 1
-CURVE_POINTS = 100
+CHECKPOINT_SECONDS = 60
 STEADY_AFTER_STEPS = 5  # Compiling and capturing are over by then.
-
-Curve = list[tuple[int, float]]  # The mean loss up to a step, since the point before.
 
 
 class Progress(NamedTuple):
+    """How far training has come."""
+
     share: float
     curve: Curve
     snippets_per_second: float | None
 
 
-@dataclass(frozen=True)
-class Worker:
-    """Where the engine runs."""
-
-    hardware: Hardware
-    group: ProcessGroup = field(default_factory=ProcessGroup)
-    feed: Loader = in_process
-
-
 def train(
-    network: nn.Module,
+    network: FrameNetwork,
     videos: Sequence[LabelledVideo],
     recipe: Recipe,
+    *,
     seed: int,
     checkpoints: Checkpoints,
     worker: Worker,
 ) -> Iterator[Progress]:
-    """Trains to the last step, from the newest checkpoint if there is one. The last progress is the whole of it."""
-    group, step = worker.group, Step(network, recipe, worker.hardware, worker.group)
-    earlier = checkpoints.restore(step)
+    """Trains a network to the last step, from the newest checkpoint if there is one.
+
+    It yields its progress about once a second, and at the end.
+    """
+    group = worker.group
+    step = Step(network, recipe, worker.hardware, group)
+    earlier_losses = checkpoints.restore(step)
+    first_step = len(earlier_losses)
     losses = torch.zeros(recipe.steps, device=worker.hardware.device)
-    losses[: len(earlier)] = earlier
-    if len(earlier) == recipe.steps:
-        yield Progress(1, curve_of(losses, recipe.steps, "training"), None)
-    blocks = TrainingBatches(
-        videos, recipe, seed, len(earlier), worker_rows(recipe.batch_size, group.rank, group.size)
+    losses[:first_step] = earlier_losses
+    what = f"training at learning_rate={recipe.learning_rate:g}"
+    if first_step == recipe.steps:
+        yield Progress(1, curve_of(losses, recipe.steps, what), None)
+        return
+
+    source = TrainingBatches(
+        videos,
+        recipe,
+        frame_offsets=network.frame_offsets,
+        columns=network.columns,
+        seed=seed,
+        first_step=first_step,
+        rows=worker_rows(recipe.batch_size, group.rank, group.size),
     )
+    batches = worker.hardware.upload(steps_of(worker.loader(source)))
+    torch.manual_seed(hash((seed, first_step, group.rank)))
+    clock = _Clock(recipe.batch_size)
 
-    torch.manual_seed(hash((seed, len(earlier), group.rank)))
-    checkpoint_seconds = float(os.environ.get("RAYGEST_CHECKPOINT_SECONDS", 60))
-    saved_at, reported_at, steady_at = time.monotonic(), 0.0, 0.0
-    for done, batch in enumerate(
-        worker.hardware.upload(steps_of(worker.feed(blocks))), len(earlier) + 1
-    ):
-        torch.default_generator.manual_seed(
-            hash((seed, done, group.rank))
-        )  # On a CPU, dropout resumes exactly.
-        losses[done - 1] = step(batch, learning_rate(recipe, done - 1))
-        now, final, steady_steps = (
-            time.monotonic(),
-            done == recipe.steps,
-            done - len(earlier) - STEADY_AFTER_STEPS,
+    for number, batch in enumerate(batches, first_step):
+        done = number + 1
+        # With a seed for each step, dropout on a CPU resumes exactly.
+        torch.default_generator.manual_seed(hash((seed, done, group.rank)))
+        losses[number] = step(batch, learning_rate(recipe, number))
+        clock.count_step()
+
+        is_last = done == recipe.steps
+        saves = is_last or clock.is_checkpoint_due()
+        if saves or clock.is_report_due():
+            curve = curve_of(losses[:done], recipe.steps, what)
+            yield Progress(done / recipe.steps, curve, clock.snippets_per_second())
+        if saves and group.is_leader:
+            checkpoints.save(step, losses[:done], final=is_last)
+
+
+class _Clock:
+    """Says when to report and when to save, and measures the steady speed."""
+
+    def __init__(self, batch_size: int) -> None:
+        self._batch_size = batch_size
+        self._checkpoint_seconds = float(
+            os.environ.get("RAYGEST_CHECKPOINT_SECONDS", CHECKPOINT_SECONDS)
         )
-        steady_at = steady_at if steady_steps > 0 else now
-        is_due = final or now - saved_at >= checkpoint_seconds
-        if is_due or now - reported_at >= REPORT_SECONDS:
-            curve = curve_of(
-                losses[:done], recipe.steps, f"training at learning_rate={recipe.learning_rate:g}"
-            )
-            rate = (
-                steady_steps * recipe.batch_size / (time.monotonic() - steady_at)
-                if steady_steps > 0
-                else None
-            )
-            yield Progress(done / recipe.steps, curve, rate)
-            reported_at = now
-        if is_due:
-            if group.is_leader:
-                checkpoints.save(step, losses[:done], final=final)
-            saved_at = time.monotonic()
+        self._steps = 0
+        self._steady_at = time.monotonic()
+        self._saved_at = time.monotonic()
+        self._reported_at = -math.inf
 
+    def count_step(self) -> None:
+        self._steps += 1
+        if self._steps <= STEADY_AFTER_STEPS:
+            self._steady_at = time.monotonic()
 
-def curve_of(losses: Tensor, steps: int, what: str) -> Curve:
-    """The points that are complete among the losses so far, of `steps` in all."""
-    values = losses.cpu().numpy()
-    if not np.isfinite(values).all():
-        raise RecipeError(f"{what} diverged at step {np.argmin(np.isfinite(values)) + 1}")
-    edges = np.unique(np.linspace(0, steps, CURVE_POINTS + 1).astype(int)).tolist()
-    return [
-        (end, float(values[start:end].mean()))
-        for start, end in pairwise(edges)
-        if end <= len(values)
-    ]
+    def is_checkpoint_due(self) -> bool:
+        if time.monotonic() - self._saved_at < self._checkpoint_seconds:
+            return False
+        self._saved_at = time.monotonic()
+        return True
+
+    def is_report_due(self) -> bool:
+        if time.monotonic() - self._reported_at < REPORT_SECONDS:
+            return False
+        self._reported_at = time.monotonic()
+        return True
+
+    def snippets_per_second(self) -> float | None:
+        steady_steps = self._steps - STEADY_AFTER_STEPS
+        if steady_steps <= 0:
+            return None
+        return steady_steps * self._batch_size / (time.monotonic() - self._steady_at)

@@ -1,45 +1,50 @@
 """One training step: augment, forward, backward, exchange gradients, update."""
 
 import math
-from functools import partial
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from raygest.config import Recipe
 from raygest.data.plan import IGNORED
 from raygest.device import Graphed, Hardware, Tensors
-from raygest.models.ops.convolution import channels_last
+from raygest.models.network import FrameNetwork
 from raygest.models.ops.norm import share_statistics
-from raygest.models.ops.stem import folded_stem
-from raygest.models.resnet3d import ResNet3D
-from raygest.training.augmentation import augment, mix
-from raygest.training.process_group import ProcessGroup
+from raygest.training.augmentation import jitter_colour, mixup, warp
+from raygest.training.worker import ProcessGroup
 
 WARM_UP_SHARE = 0.08
 
 
 def learning_rate(recipe: Recipe, step: int) -> float:
+    """The rate of a step, counted from 0."""
     if recipe.schedule == "steps":
-        return recipe.learning_rate / 5 ** (5 * step // recipe.steps)
-    rising, falling = (
-        (step + 1) / (WARM_UP_SHARE * recipe.steps),
-        (1 + math.cos(math.pi * step / recipe.steps)) / 2,
-    )
-    return recipe.learning_rate * min(rising, falling)
+        fifth = 5 * step // recipe.steps
+        return recipe.learning_rate / 5**fifth
+    return recipe.learning_rate * warm_cosine(step, recipe.steps)
 
 
-def targets(classes: Tensor, count: int, smoothing: float) -> Tensor:
-    """[B, T] to distributions [B, count, T]. That of an unlabelled frame is all zeros."""
-    one_hot = classes[:, None] == torch.arange(count, device=classes.device)[:, None]
-    return (one_hot * (1 - smoothing) + smoothing / count) * (classes != IGNORED)[:, None]
+def warm_cosine(step: int, steps: int) -> float:
+    """The share of the peak rate under a linear warm-up and a cosine decay."""
+    rising = (step + 1) / (WARM_UP_SHARE * steps)
+    falling = (1 + math.cos(math.pi * step / steps)) / 2
+    return min(rising, falling)
+
+
+def targets(classes: Tensor, gestures: int, smoothing: float) -> Tensor:
+    """Classes [batch, columns] as distributions [batch, gestures, columns].
+
+    That of an unlabelled frame is all zeros.
+    """
+    one_hot = classes[:, None] == torch.arange(gestures, device=classes.device)[:, None]
+    is_labelled = (classes != IGNORED)[:, None]
+    return (one_hot * (1 - smoothing) + smoothing / gestures) * is_labelled
 
 
 def summed_loss(logits: Tensor, target: Tensor, frame_weights: str) -> Tensor:
     """Cross-entropy, as a weighted mean over each snippet's frames and a sum over the snippets."""
-    weights = torch.arange(1, logits.shape[2] + 1, device=logits.device) ** (
-        2 if frame_weights == "recent" else 0
-    )
+    positions = torch.arange(1, logits.shape[2] + 1, device=logits.device)
+    weights = positions**2 if frame_weights == "recent" else torch.ones_like(positions)
     return -(logits.log_softmax(1) * target * weights).sum() / weights.sum()
 
 
@@ -47,69 +52,61 @@ class Step:
     """Trains a network in place. Each worker passes its own rows of the global batch."""
 
     def __init__(
-        self, network: nn.Module, recipe: Recipe, hardware: Hardware, group: ProcessGroup
+        self, network: FrameNetwork, recipe: Recipe, hardware: Hardware, group: ProcessGroup
     ) -> None:
-        self.network = channels_last(network.to(hardware.device)).train()
-        self._recipe, self._hardware, self._team = recipe, hardware, group
-        if hardware.folded_stem and isinstance(network, ResNet3D):
-            network.stem = folded_stem
-            if recipe.kernels == "triton":
-                from raygest.models.ops.kernels import fused_norm_and_pool
-
-                network.stem = partial(folded_stem, finish=fused_norm_and_pool)
         if group.size > 1:
             share_statistics(network)
-        self._scaler = torch.amp.GradScaler(
-            hardware.device.type, enabled=hardware.dtype == torch.float16
-        )
-        graphed = hardware.graphed and group.can_be_graphed and not self._scaler.is_enabled()
+        self.network = network.to(hardware.device).train()
+        self.network.prepare_for_training(recipe, hardware)
+        self._recipe = recipe
+        self._hardware = hardware
+        self._group = group
+        needs_scaling = hardware.dtype == torch.float16
+        self._scaler = torch.amp.GradScaler(hardware.device.type, enabled=needs_scaling)
+        graphed = hardware.graphed and group.can_be_graphed and not needs_scaling
         self._rate = torch.zeros((), device=hardware.device)
         self.optimiser = torch.optim.AdamW(
             network.parameters(),
-            self._rate,
+            lr=self._rate,
             weight_decay=recipe.weight_decay,
             fused=True,
             capturable=graphed,
         )
-        self._inputs, self._loss = (
-            hardware.compile(self._inputs_of),
-            hardware.compile(self._loss_of),
-        )
-        self._update = Graphed(self._update_with) if graphed else self._update_with
+        self._compiled_augment = hardware.compile(self._augment)
+        self._compiled_loss = hardware.compile(self._loss)
+        self._run = Graphed(self._update) if graphed else self._update
 
     def __call__(self, batch: Tensors, rate: float) -> Tensor:
-        """The mean loss of the global batch, valid until the next call."""
+        """Takes a step. Gives the mean loss of the global batch, valid until the next call."""
         self._rate.fill_(rate)
-        loss: Tensor = self._update(**batch)
+        loss: Tensor = self._run(**batch)
         return loss
 
-    def _update_with(
+    def _update(
         self, pixels: Tensor, classes: Tensor, affine: Tensor, colour: Tensor, blend: Tensor
     ) -> Tensor:
         self.optimiser.zero_grad()
-        loss = self._loss(self._inputs(pixels, affine, colour, blend), classes, blend)
+        snippets = self._compiled_augment(pixels, affine, colour, blend)
+        loss = self._compiled_loss(snippets, classes, blend)
         self._scaler.scale(loss).backward()
         loss = loss.detach()
-        self._team.sum_in_place(
-            [loss, *(p.grad for p in self.network.parameters() if p.grad is not None)]
-        )
+        gradients = [p.grad for p in self.network.parameters() if p.grad is not None]
+        self._group.sum_in_place([loss, *gradients])
         self._scaler.step(self.optimiser)
         self._scaler.update()
         return loss
 
-    def _inputs_of(self, pixels: Tensor, affine: Tensor, colour: Tensor, blend: Tensor) -> Tensor:
-        x = augment(pixels, affine, colour, self._recipe.size)
-        return (
-            (mix(x, blend) if self._recipe.mixup else x)
-            .to(self._hardware.dtype)
-            .permute(0, 4, 1, 2, 3)
-        )
+    def _augment(self, pixels: Tensor, affine: Tensor, colour: Tensor, blend: Tensor) -> Tensor:
+        snippets = warp(pixels, affine, self._recipe.size)
+        snippets = self.network.normalisation(snippets, axis=2)
+        snippets = jitter_colour(snippets, colour)
+        if self._recipe.mixup:
+            snippets = mixup(snippets, blend)
+        return snippets.to(self._hardware.dtype).transpose(1, 2)
 
-    def _loss_of(self, x: Tensor, classes: Tensor, blend: Tensor) -> Tensor:
+    def _loss(self, snippets: Tensor, classes: Tensor, blend: Tensor) -> Tensor:
         with self._hardware.autocast():
-            logits = self.network(x)
-        target = mix(targets(classes, logits.shape[1], self._recipe.label_smoothing), blend)
-        return (
-            summed_loss(logits.float(), target, self._recipe.frame_weights)
-            / self._recipe.batch_size
-        )
+            logits = self.network(snippets)
+        target = targets(classes, self.network.gestures, self._recipe.label_smoothing)
+        loss = summed_loss(logits.float(), mixup(target, blend), self._recipe.frame_weights)
+        return loss / self._recipe.batch_size

@@ -1,1 +1,1 @@
-"""The jobs that users run, each readable from top to bottom."""
+"""One file for each thing that a user does."""

@@ -1,7 +1,7 @@
 """Searches recipe keys without letting a reported user choose them.
 
-Each outer fold searches on its own training users, refits its winner, and is scored once. One more search, on
-all users, chooses the recipe of the final model. A plain search is that last one alone.
+Each outer fold searches on its own training users, refits its winner, and is scored once. One more
+search, on all users, chooses the recipe of the final model. A plain search is that last one alone.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,10 +9,10 @@ from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any
 
-from raygest import storage
-from raygest.config import Recipe, load_recipe
+from raygest.config import Recipe
 from raygest.data.folds import Fold, grouped_folds
 from raygest.data.provenance import fingerprints_of
+from raygest.decoding.modes import require_known
 from raygest.distributed.cluster import connected
 from raygest.distributed.search import Candidate, Searches, run_searches
 from raygest.errors import InputError, RaygestError
@@ -20,17 +20,18 @@ from raygest.metrics.scores import TITLES, headline_mode
 from raygest.runs.candidates import CandidateScorer
 from raygest.runs.display import Display
 from raygest.runs.folds import placement_for
-from raygest.runs.inputs import fill_store, prepare, read_inputs
+from raygest.runs.inputs import fill_store, prepare
+from raygest.runs.searches import SearchFiles
+from raygest.runs.study import RunContext, Study, open_study
 from raygest.space import Space, read_space
+from raygest.text import counted
 from raygest.training.job import InitialWeights
-from raygest.workflows.louo import RunContext, Study, complete, open_study
-
-FORMAT = 1
+from raygest.workflows.louo import train_and_score
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Search:
-    """What the user asked for, beyond a study."""
+    """What the user asked for beyond a study. The fields are options of `raygest tune`."""
 
     space: str
     candidates: int = 8
@@ -41,183 +42,208 @@ class Search:
 
 
 def tune(study: Study, search: Search, display: Display) -> None:
+    """Runs the searches, then a study of their winners."""
     space = read_space(search.space)
     count = len(space.grid()) if search.grid else int(min(search.candidates, space.size))
-    inputs = read_inputs(study.data, study.recipe, study.settings, display)
-    metric = _metric(search.metric, inputs.recipe)
-    job = {"job": "tune", "search": asdict(search) | {"space": space.to_json(), "metric": metric}}
-    with open_study(
-        study, display, job, inputs, partial(_check, space, search, study.workers)
-    ) as opened:
-        scopes = [opened.everyone] if search.plain else [*opened.folds, opened.everyone]
-        inner = {scope.name: grouped_folds(scope.train, search.inner_folds) for scope in scopes}
-        trainings = count * sum(map(len, inner.values()))
-        display.say(
-            f"Cost: {len(scopes)} search{'es' * (len(scopes) > 1)} of {count} candidates, "
-            f"{trainings} trainings at most, then {len(opened.folds) * study.repeats} to score the winners. "
-            + (
-                "The scores will be selection scores."
-                if search.plain
-                else "--plain runs one search only."
-            )
-        )
-        if not all(storage.is_file(_winner_file(opened, scope)) for scope in scopes):
-            _choose(opened, search, space, count, metric, scopes, inner)
-        winners = {scope: load_recipe(_winner_file(opened, scope)) for scope in scopes}
-        recipes = {
-            fold: winners.get(fold) or winners[opened.everyone]
-            for fold in [*opened.folds, opened.everyone]
+
+    def job(recipe: Recipe) -> dict[str, Any]:
+        resolved = {"space": space.to_json(), "metric": _metric(search.metric, recipe)}
+        return {"job": "tune", "search": asdict(search) | resolved}
+
+    check = partial(_check, space, search, study.workers)
+    with open_study(study, display, job=job, check=check) as context:
+        searcher = _Searcher(context, search, space, count)
+        display.say(searcher.cost())
+        winners = searcher.winners()
+        choices = {}
+        for fold in [*context.folds, context.everyone]:
+            recipe = winners.get(fold, winners[context.everyone])
+            choices[fold] = (recipe, prepare(recipe, [fold], study.workers))
+        records = [partial(searcher.record, candidate) for candidate in searcher.candidates()]
+        train_and_score(context, choices, records)
+
+
+class _Searcher:
+    """The searches of one run. Each is named for the fold whose training users it sees."""
+
+    def __init__(self, context: RunContext, search: Search, space: Space, count: int) -> None:
+        self._context = context
+        self._search = search
+        self._space = space
+        self._count = count
+        self._metric = _metric(search.metric, context.recipe)
+        self._scopes = [context.everyone] if search.plain else [*context.folds, context.everyone]
+        self._inner_folds = {
+            scope.name: grouped_folds(scope.train, search.inner_folds) for scope in self._scopes
         }
-        candidates = [
-            candidate for scope in scopes for candidate in _read_candidates(opened, scope.name)
-        ]
-        complete(
-            opened,
-            {
-                fold: (recipe, prepare(recipe, [fold], study.workers))
-                for fold, recipe in recipes.items()
-            },
-            [partial(_record, opened, metric, candidate) for candidate in candidates],
+        self._files = {name: SearchFiles(context.run, name) for name in self._inner_folds}
+        self._candidates = {
+            name: {candidate.number: candidate for candidate in files.read_candidates()}
+            for name, files in self._files.items()
+        }
+
+    def cost(self) -> str:
+        searches = counted(len(self._scopes), "search", "searches")
+        refits = len(self._context.folds) * self._context.study.repeats
+        if self._search.plain:
+            remark = "The scores will be selection scores."
+        else:
+            remark = "--plain runs one search only."
+        return (
+            f"Cost: {searches} of {self._count} candidates, {self._trainings()} trainings at most, "
+            f"then {refits} to score the winners. {remark}"
         )
 
+    def winners(self) -> dict[Fold, Recipe]:
+        """The recipe that each search chose. It runs them, unless an earlier attempt did."""
+        if not all(files.has_winner() for files in self._files.values()):
+            self._context.display.stage("Starting Ray")
+            with connected():
+                self._run()
+            for scope in self._scopes:
+                self._write_winner(scope)
+        return {scope: self._files[scope.name].read_winner() for scope in self._scopes}
 
-def _check(
-    space: Space, search: Search, workers: int, recipe: Recipe, folds: Sequence[Fold]
-) -> None:
-    """What would otherwise only come to light once GPUs are taken."""
-    for fold in () if search.plain else folds:
-        if len({recording.user for recording in fold.train}) < 2:
-            raise InputError(
-                f"fold {fold.name} trains on one user, which a search cannot split; try --plain"
-            )
-    _other_starts(space, recipe, folds, workers)
+    def candidates(self) -> Iterator[Candidate]:
+        for by_number in self._candidates.values():
+            yield from by_number.values()
 
+    def record(self, candidate: Candidate) -> None:
+        name = f"search {candidate.search}, candidate {candidate.number}"
+        run = self._context.recorder.child(name, {"search": candidate.search, **candidate.settings})
+        run.log_curves({f"selection/{self._metric}": list(enumerate(candidate.scores, 1))})
+        run.end("FAILED" if candidate.error else "FINISHED")
 
-def _other_starts(
-    space: Space, recipe: Recipe, folds: Sequence[Fold], workers: int
-) -> dict[str, InitialWeights | None]:
-    others = {other.init: other for other in space.extremes(recipe) if other.init != recipe.init}
-    return {init: prepare(other, folds, workers) for init, other in others.items()}
+    def _trainings(self) -> int:
+        return self._count * sum(map(len, self._inner_folds.values()))
 
-
-def _choose(
-    opened: RunContext,
-    search: Search,
-    space: Space,
-    count: int,
-    metric: str,
-    scopes: Sequence[Fold],
-    inner: Mapping[str, list[Fold]],
-) -> None:
-    """Runs the searches, and writes each one's winner as a recipe."""
-    recipe, display, run = opened.inputs.recipe, opened.display, opened.run
-    known = {name: {c.number: c for c in _read_candidates(opened, name)} for name in inner}
-    preset = {
-        name: space.grid() if search.grid else [c.settings for c in known[name].values()]
-        for name in inner
-    }
-
-    def watch(candidate: Candidate, ended: bool) -> None:
-        known[candidate.search][candidate.number] = candidate
-        listed = [asdict(c) for c in known[candidate.search].values()]
-        storage.write_json(
-            _candidates_file(opened, candidate.search), {"format": FORMAT, "candidates": listed}
+    def _run(self) -> None:
+        context = self._context
+        at_once = self._count if self._search.plain or self._search.grid else 1
+        scorer = self._scorer(trials=len(self._scopes) * at_once)
+        searches = Searches(
+            space=self._space,
+            inner_folds={name: len(folds) for name, folds in self._inner_folds.items()},
+            candidates=self._count,
+            at_once=at_once,
+            preset={name: self._preset(name) for name in self._inner_folds},
+            prunes=not self._search.grid,
+            seed=context.recipe.seed,
         )
-        title = f"{candidate.search}/{candidate.number}"
-        display.progress(len(inner[candidate.search]) if ended else len(candidate.scores), title)
-        if ended:
-            opened.recorder.soon(title, partial(_record, opened, metric, candidate))
-            if candidate.error:
-                display.say(f"Candidate {title} lost: {candidate.error}")
-
-    workers, recordings = opened.study.workers, opened.everyone.train
-    starts = {recipe.init: opened.start} | _other_starts(space, recipe, opened.folds, workers)
-    display.stage("Starting Ray")
-    with connected():
-        side_by_side = count if search.plain or search.grid else 1
-        largest = [_largest(space.extremes(recipe))] * len(scopes) * side_by_side
-        placement = placement_for(largest, recordings, workers, run.location, display)
-        scorer = CandidateScorer(
-            recipe,
-            starts,
-            fill_store(recordings, recipe, display),
-            placement,
-            run.path("search", "trials"),
-        )
-        sizes = {name: len(folds) for name, folds in inner.items()}
-        display.stage("Searching", count * sum(sizes.values()))
-        searches = Searches(space, sizes, count, side_by_side, preset, not search.grid, recipe.seed)
+        context.display.stage("Searching", self._trainings())
         run_searches(
             searches,
-            partial(_scores, scorer, inner, metric),
-            placement.trials,
-            run.path("ray"),
-            watch,
+            evaluate=partial(_scores, scorer, self._inner_folds, self._metric),
+            trials_at_once=scorer.placement.trials,
+            scratch=context.run.path("ray"),
+            watch=self._watch,
         )
 
-    for scope in scopes:
-        candidates = list(known[scope.name].values())
-        finished = [c for c in candidates if not c.error and len(c.scores) == sizes[scope.name]]
+    def _scorer(self, trials: int) -> CandidateScorer:
+        context = self._context
+        recipe = context.recipe
+        workers = context.study.workers
+        recordings = context.dataset.annotated
+        placement = placement_for(
+            [_largest(self._space.extremes(recipe))] * trials,
+            recordings,
+            workers=workers,
+            root=context.run.location,
+            display=context.display,
+        )
+        other_weights = _other_weights(self._space, recipe, context.folds, workers)
+        return CandidateScorer(
+            recipe=recipe,
+            initial_weights={recipe.init: context.initial_weights} | other_weights,
+            stored=fill_store(recordings, recipe, context.display),
+            placement=placement,
+            folder=context.run.path("search", "trials"),
+        )
+
+    def _preset(self, name: str) -> list[dict[str, Any]]:
+        if self._search.grid:
+            return self._space.grid()
+        return [candidate.settings for candidate in self._candidates[name].values()]
+
+    def _watch(self, candidate: Candidate, has_ended: bool) -> None:
+        known = self._candidates[candidate.search]
+        known[candidate.number] = candidate
+        self._files[candidate.search].write_candidates(known.values())
+        display = self._context.display
+        title = f"{candidate.search}/{candidate.number}"
+        if not has_ended:
+            display.progress(len(candidate.scores), title)
+            return
+        display.progress(len(self._inner_folds[candidate.search]), title)
+        self._context.recorder.soon(title, partial(self.record, candidate))
+        if candidate.error:
+            display.say(f"Candidate {title} lost: {candidate.error}")
+
+    def _write_winner(self, scope: Fold) -> None:
+        candidates = list(self._candidates[scope.name].values())
+        folds = len(self._inner_folds[scope.name])
+        finished = [each for each in candidates if not each.error and len(each.scores) == folds]
         if not finished:
             raise RaygestError(
                 f"no candidate for {scope.name} finished; the first: {candidates[0].error}"
             )
         best = max(finished, key=lambda candidate: candidate.scores[-1])
+        recipe = self._context.recipe
         seen = sorted(set(recipe.chosen_on).union(*map(fingerprints_of, scope.train)))
-        winner = recipe.updated({**best.settings, "chosen_on": seen})
-        storage.write_bytes(_winner_file(opened, scope), winner.to_toml().encode())
-        display.say(
-            f"Winner for {scope.name}: {', '.join(f'{key}={value}' for key, value in best.settings.items())}"
-        )
+        self._files[scope.name].write_winner(recipe.updated({**best.settings, "chosen_on": seen}))
+        settings = ", ".join(f"{key}={value}" for key, value in best.settings.items())
+        self._context.display.say(f"Winner for {scope.name}: {settings}")
+
+
+def _check(
+    space: Space, search: Search, workers: int, recipe: Recipe, folds: Sequence[Fold]
+) -> None:
+    """Finds what would otherwise only come to light once GPUs are taken."""
+    for fold in folds:
+        users = {recording.user for recording in fold.train}
+        if len(users) < 2 and not search.plain:
+            raise InputError(
+                f"fold {fold.name} trains on one user, which a search cannot split; try --plain"
+            )
+    for variant in space.extremes(recipe):
+        if variant.network != recipe.network:
+            require_known(variant, space.location)
+    _other_weights(space, recipe, folds, workers)
+
+
+def _other_weights(
+    space: Space, recipe: Recipe, folds: Sequence[Fold], workers: int
+) -> dict[str, InitialWeights | None]:
+    """The initial weights of each `init` in the space, but for the recipe's own."""
+    variants = {variant.init: variant for variant in space.extremes(recipe)}
+    del variants[recipe.init]
+    return {init: prepare(variant, folds, workers) for init, variant in variants.items()}
 
 
 def _scores(
     scorer: CandidateScorer,
-    inner: Mapping[str, list[Fold]],
+    inner_folds: Mapping[str, list[Fold]],
     metric: str,
-    name: str,
+    search: str,
     settings: dict[str, Any],
 ) -> Iterator[float]:
-    return (scores[metric] for scores in scorer.scores(inner[name], settings))
-
-
-def _record(opened: RunContext, metric: str, candidate: Candidate) -> None:
-    params = {"search": candidate.search, **candidate.settings}
-    run = opened.recorder.child(f"search {candidate.search}, candidate {candidate.number}", params)
-    run.log_curves({f"selection/{metric}": list(enumerate(candidate.scores, 1))})
-    run.end("FAILED" if candidate.error else "FINISHED")
+    return (scores[metric] for scores in scorer.scores(inner_folds[search], settings))
 
 
 def _metric(written: str | None, recipe: Recipe) -> str:
+    """`--metric` as MODE/METRIC."""
     mode, _, metric = (written or "accuracy").replace(".", "/").rpartition("/")
     mode = mode or headline_mode(recipe.modes)
     if mode not in recipe.modes or metric not in TITLES:
         raise InputError(
-            f"--metric {written}: expected one of {', '.join(recipe.modes)}, '/', and one of {', '.join(TITLES)}"
+            f"--metric {written}: expected one of {', '.join(recipe.modes)}, '/', "
+            f"and one of {', '.join(TITLES)}"
         )
     return f"{mode}/{metric}"
 
 
 def _largest(recipes: Sequence[Recipe]) -> Recipe:
-    keys = {
-        key: max(getattr(recipe, key) for recipe in recipes)
-        for key in ("size", "batch_size", "width")
-    }
-    return recipes[0].model_copy(update=keys)
-
-
-def _winner_file(opened: RunContext, scope: Fold) -> str:
-    return opened.run.path("winners", f"{storage.safe_name(scope.name)}.toml")
-
-
-def _candidates_file(opened: RunContext, name: str) -> str:
-    return opened.run.path("search", f"{storage.safe_name(name)}.json")
-
-
-def _read_candidates(opened: RunContext, name: str) -> list[Candidate]:
-    location = _candidates_file(opened, name)
-    return (
-        [Candidate(**c) for c in storage.read_json(location, FORMAT)["candidates"]]
-        if storage.is_file(location)
-        else []
-    )
+    """A recipe that needs as much memory as any combination of these."""
+    keys = ("size", "batch_size", "width")
+    largest = {key: max(getattr(recipe, key) for recipe in recipes) for key in keys}
+    return recipes[0].model_copy(update=largest)

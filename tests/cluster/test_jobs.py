@@ -11,7 +11,7 @@ import pytest
 import requests
 import torch
 
-from raygest.training.fold import finished_fold
+from raygest.training.status import finished_fold
 from tests.support.commands import command, raygest_process
 from tests.support.servers import ROOT, listening, ray_head, require, running, wait_for
 from tests.support.training import TINY, TINY_OPTIONS, finish, fold_job, weights_of

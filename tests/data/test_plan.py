@@ -4,11 +4,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from raygest.config import load_recipe
-from raygest.data import batches as blocks
-from raygest.data.batches import TrainingBatches, in_process, worker_rows
+from raygest.data import batches
+from raygest.data.batches import in_process, worker_rows
 from raygest.data.plan import IGNORED, LabelledVideo, plan_epoch
 from raygest.data.store import StoredVideo
-from tests.support.training import TINY, fold_job
+from tests.support.training import TINY, batches_of, fold_job
 
 PAPER = load_recipe("paper")
 
@@ -25,21 +25,17 @@ VIDEOS = [
 
 
 def newest_classes(plan):
-    return np.array(
-        [
-            VIDEOS[video].classes[frames[-1]]
-            for video, frames in zip(plan.video, plan.positions, strict=True)
-        ]
-    )
+    anchors = zip(plan.video, plan.anchor, strict=True)
+    return np.array([VIDEOS[video].classes[anchor] for video, anchor in anchors])
 
 
 def test_epochs_differ_and_a_seed_repeats_them():
     first, second = (
-        [plan_epoch(VIDEOS, PAPER, 7, epoch).positions.tobytes() for epoch in range(3)]
+        [plan_epoch(VIDEOS, PAPER, 7, epoch).anchor.tobytes() for epoch in range(3)]
         for _ in range(2)
     )
     assert first == second
-    assert len({*first, plan_epoch(VIDEOS, PAPER, 8, 0).positions.tobytes()}) == 4
+    assert len({*first, plan_epoch(VIDEOS, PAPER, 8, 0).anchor.tobytes()}) == 4
 
 
 @pytest.mark.parametrize(
@@ -54,9 +50,9 @@ def test_classes_get_their_quota(balance, shares):
 
 def test_the_papers_snippets_and_crops():
     plan = plan_epoch(VIDEOS, PAPER, 0, 0)
-    assert np.array_equal(
-        plan.positions, np.maximum(plan.positions[:, -1:] - 2 * np.arange(15, -1, -1), 0)
-    )
+    positions = plan.positions(np.arange(len(plan.video)), range(-15, 1))
+    expected = np.maximum(plan.anchor[:, None] - 2 * np.arange(15, -1, -1), 0)
+    assert np.array_equal(positions, expected)
     sides = 256 * plan.affine[:, [0, 1], [0, 1]]
     assert len(np.unique(sides, axis=0)) == 10
     assert np.unique(sides) == pytest.approx([168.96, 192, 224, 256])
@@ -84,10 +80,10 @@ def test_the_stream_is_the_same_for_any_block_size_and_first_step(manifest, tmp_
     job = fold_job(manifest, tmp_path / "fold")
 
     def pixels(first_step):
-        source = TrainingBatches(job.train, TINY, 0, first_step, np.arange(TINY.batch_size))
+        source = batches_of(job, np.arange(TINY.batch_size), first_step)
         return np.concatenate([block["pixels"] for block in in_process(source)])
 
     whole = pixels(0)
-    monkeypatch.setattr(blocks, "BLOCK_BYTES", 2 * whole[0].nbytes)
+    monkeypatch.setattr(batches, "BLOCK_BYTES", 2 * whole[0].nbytes)
     assert len(whole) == TINY.steps
     assert np.array_equal(pixels(1), whole[1:])

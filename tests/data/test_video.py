@@ -4,12 +4,15 @@ import numpy as np
 import pytest
 
 from raygest.data import video
+from raygest.data.framing import ProportionalScaler
 from raygest.errors import InputError
 from tests.support.videos import number_in, numbered, write, write_numbered
 
 
 def sampled(path, fps=5, side=24, decoder="pyav"):
-    return list(video.Sampler(fps, side).over(video.decode(path, path.name, decoder)))
+    return list(
+        video.Sampler(fps, ProportionalScaler(side)).over(video.decode(path, path.name, decoder))
+    )
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Without a GPU the kernels run in Triton's interpreter, and are compiled for one but not launched."""
+"""Without a GPU the kernels run in Triton's interpreter, and are compiled but not launched."""
 
 import copy
 import os
@@ -13,8 +13,14 @@ import torch
 from raygest.device import Hardware
 from raygest.models.ops.norm import BatchNorm
 from raygest.models.ops.stem import folded_stem, norm_and_pool
-from raygest.models.resnet3d import ResNet3D
-from tests.support.numerics import SHAPES, gradients, relative_error, stock_stem, trained_looking
+from tests.support.numerics import (
+    SHAPES,
+    gradients,
+    relative_error,
+    resnet3d,
+    stock_stem,
+    trained_looking,
+)
 from tests.support.training import CPU, TINY, fold_job, take_steps
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -46,7 +52,7 @@ def fused(monkeypatch):
 
 @pytest.mark.parametrize(("batch", "size"), SHAPES)
 def test_the_fused_stem_equals_stock_layers(fused, batch, size):
-    network = trained_looking(ResNet3D(2, width=4))
+    network = trained_looking(resnet3d(2, width=4))
     exact, x = copy.deepcopy(network).double(), torch.randn(batch, 3, 16, size, size)
     network.to(DEVICE)
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):

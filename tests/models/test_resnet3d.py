@@ -1,21 +1,29 @@
 import copy
+from dataclasses import replace
 
 import pytest
 import torch
 from torch import nn
 
+from raygest.config import Recipe
 from raygest.models.ops.convolution import Conv, as_matrix_product, winograd_in_time
 from raygest.models.ops.norm import BatchNorm
 from raygest.models.ops.stem import folded_stem, plain_stem
-from raygest.models.resnet3d import ResNet3D
-from raygest.models.sliding import SlidingResNet3D
-from tests.support.numerics import SHAPES, gradients, relative_error, stock_stem, trained_looking
+from tests.support.numerics import (
+    SHAPES,
+    gradients,
+    relative_error,
+    resnet3d,
+    stock_stem,
+    trained_looking,
+)
+from tests.support.training import CPU
 
 
 @pytest.mark.parametrize(("shortcut", "parameters"), [("A", 33_086_410), ("B", 33_260_234)])
 def test_the_network_is_the_papers(shortcut, parameters):
     with torch.device("meta"):
-        network = ResNet3D(10, shortcut=shortcut)
+        network = resnet3d(10, shortcut=shortcut)
         assert network(torch.empty(2, 3, 16, 224, 224)).shape == (2, 10, 16)
     assert sum(parameter.numel() for parameter in network.parameters()) == parameters
 
@@ -23,7 +31,7 @@ def test_the_network_is_the_papers(shortcut, parameters):
 @pytest.mark.parametrize("stem", [plain_stem, folded_stem])
 @pytest.mark.parametrize(("batch", "size"), [*SHAPES, (2, 34)])
 def test_the_stems_equal_stock_layers(stem, batch, size):
-    network = trained_looking(ResNet3D(2, width=4)).double()
+    network = trained_looking(resnet3d(2, width=4)).double()
     exact, x = copy.deepcopy(network), torch.randn(batch, 3, 16, size, size).double()
     got = gradients(stem(x, network.conv1.weight, network.bn1), network)
     expected = gradients(stock_stem(x, exact.conv1.weight, exact.bn1), exact)
@@ -38,7 +46,7 @@ def test_every_layer_agrees_with_float64(dtype, tolerance, batch, size):
     """Layer by layer, so that the error of one cannot hide among the rounding of the others."""
     if dtype == torch.bfloat16 and size > 32 and not torch.cpu._is_avx512_bf16_supported():
         size = 48  # Emulated bf16 is very slow.
-    network, inputs = trained_looking(ResNet3D(10, width=32 if size > 32 else 64)), {}
+    network, inputs = trained_looking(resnet3d(10, width=32 if size > 32 else 64)), {}
     for module in network.modules():
         module.register_forward_pre_hook(
             lambda module, arguments: inputs.__setitem__(module, arguments[0].clone())
@@ -68,9 +76,10 @@ def test_every_layer_agrees_with_float64(dtype, tolerance, batch, size):
     [(112, 1, "B", 4), (160, 2, "A", 4), (224, 1, "B", 4), (18, 3, "B", 32)],
 )
 def test_sliding_equals_whole_snippets(fold, size, stride, shortcut, width):
-    network = trained_looking(ResNet3D(3, width, shortcut)).eval()
+    network = trained_looking(resnet3d(3, width, shortcut)).eval()
     frames = torch.randn(15 * stride + 3, size, size, 3)
-    sliding = SlidingResNet3D(network, size, stride, fold)
+    recipe = Recipe(size=size, width=width, store_fps=5 * stride, fps=5 * stride)
+    sliding = network.sliding(recipe, replace(CPU, folded_stem=fold))
     with torch.no_grad():
         sliding(frames[-2:])  # The end of another video must leave no trace.
         sliding.restart(frames[0])

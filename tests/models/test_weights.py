@@ -7,16 +7,15 @@ from safetensors.torch import save_file
 from raygest import storage
 from raygest.config import Recipe
 from raygest.errors import InputError
-from raygest.models.resnet3d import ResNet3D
 from raygest.models.weights import inflate, new_network, read_backbone
-from tests.support.numerics import trained_looking
+from tests.support.numerics import resnet3d, trained_looking
 
 
 def kinetics(path, shortcut, prefix="", without=None):
     """A generated file with the keys of the published Kinetics checkpoints."""
     state = {
         k: v
-        for k, v in trained_looking(ResNet3D(1, 4, shortcut)).state_dict().items()
+        for k, v in trained_looking(resnet3d(1, 4, shortcut)).state_dict().items()
         if "head" not in k
     }
     extras = {

@@ -20,11 +20,15 @@ def test_a_candidate_loses_by_its_own_fault_and_never_by_a_files(manifest, tmp_p
     recipe, folds = TINY.updated({"init": init}), make_folds(read_dataset(manifest))
     start = prepare(recipe, folds, 1)
     scorer = CandidateScorer(
-        recipe, {init: start}, {}, Placement(1, 1, 1), str(tmp_path / "trials")
+        recipe=recipe,
+        initial_weights={init: start},
+        stored={},
+        placement=Placement(1, 1, 1),
+        folder=str(tmp_path / "trials"),
     )
     Path(init).unlink()  # As on a node that cannot see it.
     with pytest.raises(RecipeError, match="the weights do not fit the recipe's network"):
         next(scorer.scores(folds, {"width": 8}))
-    Path(start.weights).unlink()
+    Path(start.location).unlink()
     with pytest.raises(InputError, match="no such file"):
         next(scorer.scores(folds, {"width": 8}))

@@ -1,13 +1,28 @@
+import numpy as np
 import torch
 import torch.nn.functional as F
 
+from raygest.config import Recipe
 from raygest.models.ops.norm import BatchNorm
+from raygest.models.resnet3d import ResNet3D
+from raygest.training.temporal import LabelledFeatures
 
 SHAPES = [(3, 112), (1, 160), (1, 224)]  # Batch and size.
 
 
+def resnet3d(gestures, width=64, shortcut="B"):
+    return ResNet3D(Recipe(width=width, shortcut=shortcut), gestures)
+
+
+def noisy_video(random, frames=240, noise=1.2):
+    """Gestures 0, 1, 2 in turn, each seen through noise."""
+    truth = np.repeat(np.arange(40) % 3, random.integers(15, 30, 40))[:frames]
+    features = 2 * np.eye(3)[truth] + random.normal(0, noise, (frames, 3))
+    return LabelledFeatures(features.astype(np.float32), truth)
+
+
 def trained_looking(network):
-    """Batch norm with uneven statistics and scales of both signs, where a new network has ones and zeros."""
+    """Gives batch norms uneven statistics and scales of both signs, in place of ones and zeros."""
     torch.manual_seed(0)
     with torch.no_grad():
         for module in network.modules():

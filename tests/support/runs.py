@@ -10,7 +10,7 @@ from raygest.runs.scoring import summary_of
 
 
 def write_run(folder, videos, gestures, error_rate=0.2, frames=600):
-    """`videos` maps names to users. Each has random segments, of which some stretches are mispredicted."""
+    """`videos` maps names to users. Each has random segments, with some stretches mispredicted."""
     tables, random = [], np.random.default_rng(0)
     for name, user in videos.items():
         truth = np.repeat(

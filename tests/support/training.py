@@ -19,12 +19,12 @@ from raygest.data.dataset import read_dataset
 from raygest.data.folds import make_folds
 from raygest.data.store import ensure_stored
 from raygest.device import Hardware
+from raygest.models.networks import network_type
 from raygest.models.weights import new_network
-from raygest.training.fold import run_fold
+from raygest.training.fold import train_fold
 from raygest.training.job import FoldJob
-from raygest.training.loop import Worker
-from raygest.training.process_group import ProcessGroup
 from raygest.training.step import Step
+from raygest.training.worker import ProcessGroup, Worker
 
 TINY_SETTINGS = [
     "width=4",
@@ -45,16 +45,16 @@ FORKSERVER.set_forkserver_preload([__name__, "torch._dynamo"])
 def fold_job(data, folder, recipe=TINY, user="A", start=None):
     dataset = read_dataset(str(data))
     store = str(Path(folder).parent / "frames")
-    clips = {
+    stored = {
         recording.sha256: ensure_stored(store, recipe, recording)[0]
         for recording in dataset.recordings
     }
     fold = next(fold for fold in make_folds(dataset) if fold.name == user)
-    return FoldJob.of(fold, 0, recipe, clips, start, str(folder))
+    return FoldJob.of(fold, recipe, stored, folder=str(folder), initial_weights=start)
 
 
 def finish(job, **options):
-    run_fold(job, Worker(CPU, ProcessGroup.current()), **options)
+    train_fold(job, Worker(CPU, ProcessGroup.current()), **options)
     return job
 
 
@@ -89,6 +89,13 @@ def _member(folder, rank, count, call):
     dist.destroy_process_group()
 
 
+def batches_of(job, rows, first_step=0):
+    network = network_type(job.recipe)
+    return TrainingBatches(
+        job.train, job.recipe, network.frame_offsets, network.columns, 0, first_step, rows
+    )
+
+
 def take_steps(job, hardware, count, backend="inductor", stock=False):
     """The first steps of a job, on this worker's rows."""
     group, recipe = ProcessGroup.current(), job.recipe
@@ -97,9 +104,7 @@ def take_steps(job, hardware, count, backend="inductor", stock=False):
         step = Step(new_network(recipe, len(job.gestures)), recipe, hardware, group)
     for module in step.network.modules():
         module.stock = stock
-    blocks = TrainingBatches(
-        job.train, recipe, 0, 0, worker_rows(recipe.batch_size, group.rank, group.size)
-    )
+    blocks = batches_of(job, worker_rows(recipe.batch_size, group.rank, group.size))
     batches = islice(hardware.upload(steps_of(in_process(blocks))), count)
     losses = [float(step(batch, recipe.learning_rate)) for batch in batches]
     return SimpleNamespace(

@@ -24,7 +24,7 @@ def write(path, pictures, fps=30, codec="mpeg4", milliseconds=None, rotation=0, 
         stream = container.add_stream(
             codec, Fraction(fps).limit_denominator(1001), {"bf": "2", "g": "300", "qmax": "5"}
         )
-        stream.height, stream.width = pictures[0].shape[:2]
+        stream.codec_context.height, stream.codec_context.width = pictures[0].shape[:2]
         if milliseconds is not None:
             stream.codec_context.time_base = stream.time_base = Fraction(1, 1000)
         if rotation:

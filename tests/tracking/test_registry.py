@@ -61,7 +61,8 @@ def test_a_registered_model_loads_elsewhere_and_holds_no_code(
 ):
     register("one")
     video = Path(manifest).with_name("A1.mp4")
-    code = "import sys, pathlib, mlflow, pandas; model = mlflow.pyfunc.load_model('models:/knots@champion'); "
+    code = "import sys, pathlib, mlflow, pandas; "
+    code += "model = mlflow.pyfunc.load_model('models:/knots@champion'); "
     code += "videos = pandas.DataFrame({'video': [pathlib.Path(sys.argv[1]).read_bytes()]}); "
     code += "print(model.predict(videos).to_json(orient='records'))"
     monkeypatch.setenv("MLFLOW_TRACKING_URI", tracking_uri())
@@ -121,7 +122,7 @@ def test_a_model_starts_a_run_unless_it_trained_on_a_held_out_video(
 ):
     recipe, folds = TINY.updated({"init": register("one")}), make_folds(read_dataset(manifest))
     start = prepare(recipe, folds[:1], 1)
-    assert read_tensors(start.weights)["conv1.weight"].equal(
+    assert read_tensors(start.location)["conv1.weight"].equal(
         api.load(recipe.init).network.conv1.weight
     )
     assert start.provenance == trained.provenance and len(start.provenance.videos) == 3

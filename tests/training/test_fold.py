@@ -12,14 +12,13 @@ from raygest import storage
 from raygest.config import load_recipe
 from raygest.data import synthetic
 from raygest.data.dataset import read_dataset
-from raygest.decoding import window as decoders
 from raygest.errors import InputError, RecipeError
 from raygest.inference.model import Model
 from raygest.inference.predictor import Predictor
 from raygest.models.weights import new_network
-from raygest.training.fold import finished_fold, predict_clips
-from raygest.training.loop import Worker
-from raygest.training.process_group import ProcessGroup
+from raygest.training.prediction import predict_videos
+from raygest.training.status import finished_fold
+from raygest.training.worker import ProcessGroup, Worker
 from tests.support.training import CPU, TINY, finish, fold_job, on_workers, weights_of
 
 
@@ -27,10 +26,10 @@ def predictions_of(job):
     return storage.read_table(storage.join(job.folder, "predictions.parquet"))
 
 
-def predict_as_a_team(job):
+def predict_as_a_group(job):
     torch.manual_seed(0)
     predictor, counts = Predictor(new_network(TINY, 4), TINY, CPU, batch=4), []
-    outputs = predict_clips(
+    outputs = predict_videos(
         predictor, list(job.test.values()), TINY, Worker(CPU, ProcessGroup.current()), counts.append
     )
     return np.concatenate([output.probabilities for output in outputs]), len(counts)
@@ -42,7 +41,7 @@ def steps_taken(job):
     return [step for step, _ in statuses[-1].curves["loss"]]
 
 
-def test_the_engine_needs_neither_ray_nor_mlflow():
+def test_training_and_inference_need_neither_ray_nor_mlflow():
     code = "import sys, raygest.training.fold; assert not {'ray', 'mlflow'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
 
@@ -98,13 +97,13 @@ def test_an_interrupted_fold_ends_exactly_as_an_undisturbed_one(
 @pytest.mark.parametrize("workers", [2, 3])
 def test_each_snippet_is_predicted_once_by_any_number_of_workers(manifest, tmp_path, workers):
     job = fold_job(manifest, tmp_path / "fold")
-    clips = [
-        dataclasses.replace(v.clip, frames=v.clip.frames[:n])
+    stored = [
+        dataclasses.replace(v.stored, frames=v.stored.frames[:n])
         for v, n in zip(job.train, (7, 4), strict=False)
     ]
-    job = dataclasses.replace(job, test=dict(enumerate(clips)))
-    alone, count = predict_as_a_team(job)
-    results = on_workers(workers, predict_as_a_team, job)
+    job = dataclasses.replace(job, test=dict(enumerate(stored)))
+    alone, count = predict_as_a_group(job)
+    results = on_workers(workers, predict_as_a_group, job)
     assert len(alone) == count == sum(share for _, share in results) == 11
     assert all(np.allclose(probabilities, alone, atol=1e-6) for probabilities, _ in results)
 
@@ -136,12 +135,10 @@ def test_the_demo_learns_motion_and_nothing_else(tmp_path):
     frames = np.stack([picture[2:34, 8:40] for picture in clip.read(range(len(truth)))])
 
     def accuracy(order):
-        probabilities = Predictor(model.network, recipe, CPU).whole(frames[order]).probabilities
-        return np.mean(
-            np.array(model.gestures)[decoders.window(probabilities, 1).argmax(1)] == truth
-        )
+        outputs = Predictor(model.network, recipe, CPU).whole(frames[order])
+        return np.mean(np.array(model.gestures)[model.labels(outputs, "window").classes] == truth)
 
-    # Frames are shuffled within their segment, so each keeps its label and only the motion is lost.
+    # Frames are shuffled within their segment, so each keeps its label and loses its motion.
     segment = np.cumsum(truth != np.roll(truth, 1))
     assert accuracy(np.arange(len(truth))) > 0.9
     assert accuracy(np.argsort(segment + np.random.default_rng(0).random(len(truth)))) < 0.55

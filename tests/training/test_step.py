@@ -7,7 +7,8 @@ import torch.nn.functional as F
 
 from raygest.config import load_recipe
 from raygest.device import Hardware
-from raygest.training.augmentation import augment, mix, normalise
+from raygest.models.normalisation import IMAGENET
+from raygest.training.augmentation import jitter_colour, mixup, warp
 from raygest.training.step import learning_rate, summed_loss, targets
 from tests.support.numerics import relative_error
 from tests.support.training import CPU, TINY, fold_job, on_workers, take_steps
@@ -40,14 +41,13 @@ def test_a_crop_is_cut_where_the_plan_says():
     expected = (
         pixels[:, :, :16, 12:28] / 255 - torch.tensor([0.485, 0.456, 0.406])
     ) / torch.tensor([0.229, 0.224, 0.225])
-    torch.testing.assert_close(normalise(pixels[:, :, :16, 12:28]), expected)
-    torch.testing.assert_close(
-        augment(pixels, affine, colour, 16), expected * colour[0, 0] + colour[0, 1]
-    )
+    torch.testing.assert_close(IMAGENET(pixels[:, :, :16, 12:28]), expected)
+    snippets = jitter_colour(IMAGENET(warp(pixels, affine, 16), axis=2), colour)
+    torch.testing.assert_close(snippets.movedim(2, -1), expected * colour[0, 0] + colour[0, 1])
 
 
 def test_mixup_blends_neighbours():
-    assert mix(torch.tensor([0.0, 10, 20]), torch.tensor([0.1, 0.5, 0.3])).tolist() == [1, 5, 20]
+    assert mixup(torch.tensor([0.0, 10, 20]), torch.tensor([0.1, 0.5, 0.3])).tolist() == [1, 5, 20]
 
 
 @pytest.mark.parametrize(
@@ -71,7 +71,7 @@ def test_a_step_is_the_same_for_any_number_of_workers(manifest, tmp_path, worker
         for name, gradient in alone.gradients.items():
             assert relative_error(shared.gradients[name], gradient) < 2e-3, name
         for name, tensor in alone.state.items():
-            # Adam's first step is the sign of the gradient, which rounding decides where that is nearly zero.
+            # Adam's first step is the gradient's sign, which rounding decides near zero.
             assert torch.isclose(shared.state[name], tensor, atol=1e-5).float().mean() > 0.99, name
             assert "running" not in name or torch.allclose(shared.state[name], tensor, atol=1e-5), (
                 name

@@ -20,13 +20,13 @@ import torch
 import raygest as api
 from raygest import storage
 from raygest.data import video
+from raygest.data.framing import ProportionalScaler
 from raygest.data.live import live_samples
-from raygest.decoding import window as decoders
 from raygest.errors import InputError
 from raygest.inference.outputs import Segment
 from raygest.inference.writers import as_spreadsheet, as_webvtt
+from raygest.models.normalisation import IMAGENET
 from raygest.models.weights import new_network
-from raygest.training.augmentation import normalise
 from tests.support.commands import raygest, raygest_json
 from tests.support.servers import wait_for
 from tests.support.videos import number_in, write, write_numbered
@@ -70,11 +70,11 @@ def test_a_stream_gives_the_offline_probabilities(folder, held_out, keys):
     if "network" in keys:
         model.network = new_network(model.recipe, 4)
     frames = list(video.decode(held_out, "A1"))[:100]
-    offline = model.read_video(iter(frames), ["window"])
+    offline = model.predict_frames(iter(frames), ["window"])
     stream = model.stream(fps=15)
     updates = [stream.push(frame.picture) for frame in frames] + [stream.finish()]
     settled = [estimate for update in updates for estimate in update.newly_settled]
-    window = decoders.window(offline.outputs.probabilities, model.recipe.snippet_stride)
+    window = model.labels(offline.outputs, "window").probabilities
     assert [estimate.seconds for estimate in settled] == pytest.approx(offline.seconds, abs=1e-4)
     assert np.array([estimate.probabilities for estimate in settled]) == pytest.approx(
         window, abs=1e-4
@@ -89,16 +89,18 @@ def test_a_stream_gives_the_offline_probabilities(folder, held_out, keys):
 
 
 def test_a_stream_of_oblong_pixels_gives_the_offline_probabilities(folder, tmp_path):
-    model, path = (
-        api.load(folder),
-        write_numbered(tmp_path / "a.mp4", 5, 1365, fps=5, pixel_aspect=Fraction(1, 2)),
-    )
-    offline = model.read_video(video.decode(path, "a"), ["snippet"]).outputs.probabilities[:, :, -1]
-    streams = model.stream(pixel_aspect=Fraction(1, 2)), model.stream()
-    told, untold = (
-        np.array([s.push(p).current.probabilities for p in pictures_of(path)]) for s in streams
-    )
-    assert told == pytest.approx(offline, abs=1e-4) and untold != pytest.approx(offline, abs=1e-4)
+    model = api.load(folder)
+    path = write_numbered(tmp_path / "a.mp4", 5, 1365, fps=5, pixel_aspect=Fraction(1, 2))
+    outputs = model.predict_frames(video.decode(path, "a"), ["snippet"]).outputs
+    offline = pytest.approx(outputs.probabilities[:, :, -1], abs=1e-4)
+
+    def streamed(**options):
+        stream = model.stream(**options)
+        return np.array([stream.push(frame).current.probabilities for frame in pictures_of(path)])
+
+    assert streamed() == offline
+    assert streamed(pixel_aspect=Fraction(1, 2)) == offline
+    assert streamed(pixel_aspect=1) != offline
 
 
 def test_a_stream_takes_arrays_with_their_own_times_in_constant_memory(folder, held_out):
@@ -201,7 +203,6 @@ def test_one_bad_video_does_not_lose_the_others_and_nothing_is_overwritten(folde
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        (["--live", "--mode=offline"], "--live cannot be used with --mode"),
         (["--live", "b.mp4"], "--live cannot be used with several sources"),
         (["--overlay"], "--overlay needs --out FOLDER"),
         (["b.mp4", "--format=csv"], "--format csv for several videos needs --out FOLDER"),
@@ -220,13 +221,15 @@ def test_a_live_file_is_settled_whole(folder, tmp_path):
     ] == pytest.approx([0, 0.2, 0.4])
 
 
-def test_a_slow_consumer_is_told_what_it_missed_and_gets_the_newest(tmp_path):
-    samples = live_samples(str(write_numbered(tmp_path / "a.mp4", 30)), 30, 24)
-    first, _ = next(samples)
+def test_a_slow_consumer_gets_every_time_and_the_newest_pictures(tmp_path):
+    sampler = video.Sampler(30, ProportionalScaler(24))
+    backlogs = live_samples(str(write_numbered(tmp_path / "a.mp4", 30)), sampler, pictures_kept=3)
+    first = next(backlogs)
     wait_for(lambda: not any(thread.name == "live" for thread in threading.enumerate()))
-    rest = list(samples)
-    assert [number_in(sample.pixels) for sample, _ in rest] == [27, 28, 29]
-    assert first.number + 1 + sum(skipped for _, skipped in rest) == 27
+    (rest,) = backlogs
+    assert [sample.number for sample in first + rest] == list(range(30))
+    assert [number_in(sample.pixels) for sample in rest[-3:]] == [27, 28, 29]
+    assert len({id(sample.pixels) for sample in rest}) == 4
 
 
 def test_a_stream_url_is_followed(tmp_path):
@@ -238,8 +241,10 @@ def test_a_stream_url_is_followed(tmp_path):
                 client.sendall(content)
 
         threading.Thread(target=send, daemon=True).start()
-        samples = live_samples(f"tcp://127.0.0.1:{server.getsockname()[1]}", 5, 24)
-        assert [number_in(sample.pixels) for sample, _ in samples] == [0, 5, 10, 15, 20]
+        url = f"tcp://127.0.0.1:{server.getsockname()[1]}"
+        backlogs = live_samples(url, video.Sampler(5, ProportionalScaler(24)), pictures_kept=9)
+        numbers = [number_in(sample.pixels) for backlog in backlogs for sample in backlog]
+        assert numbers == [0, 5, 10, 15, 20]
 
 
 def test_onnx_runtime_agrees_with_pytorch(folder, tmp_path):
@@ -254,7 +259,7 @@ def test_onnx_runtime_agrees_with_pytorch(folder, tmp_path):
         -3,
     )
     frames = torch.randint(256, (3, 16, 24, 24, 3), dtype=torch.uint8)
-    expected = model.network(normalise(frames).permute(0, 4, 1, 2, 3)).softmax(1).detach().numpy()
+    expected = model.network(IMAGENET(frames).permute(0, 4, 1, 2, 3)).softmax(1).detach().numpy()
     assert session.run(None, {"frames": frames.numpy()})[0] == pytest.approx(expected, abs=1e-4)
     assert "model.onnx: exists already" in raygest(
         "export", folder, tmp_path / "model.onnx", status=2

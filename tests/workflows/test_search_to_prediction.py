@@ -1,4 +1,4 @@
-"""From a search to a model in use, through `ray job submit` and a real MLflow server with artifacts on S3."""
+"""From a search to a model in use, through `ray job submit`, a real MLflow server and S3."""
 
 import json
 import shutil
@@ -128,7 +128,7 @@ def test_an_outer_folds_labels_do_not_reach_its_search(head, manifest, tmp_path)
         results_of(tmp_path / "honest")["summary"] != results_of(tmp_path / "scrambled")["summary"]
     )
 
-    # As if it had been interrupted before its end: no candidate is trained again, and the same one wins.
+    # As if it had been interrupted near its end: nothing is trained again, and the same one wins.
     finished = {path: path.stat().st_mtime for path in (tmp_path / "honest").rglob("fold.json")}
     shutil.rmtree(tmp_path / "honest/winners")
     raygest_process("tune", manifest, *options, "--out", tmp_path / "honest", env=head.variables)

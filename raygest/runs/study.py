@@ -1,0 +1,125 @@
+"""Opening a study: all of its input is checked before a run folder or a GPU is taken."""
+
+import os
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import PurePath
+from typing import Any
+
+from raygest.config import Recipe, load_recipe, recipe_name
+from raygest.data.dataset import Dataset
+from raygest.data.folds import Fold, choose_folds, make_folds
+from raygest.decoding.modes import require_known
+from raygest.runs.display import Display
+from raygest.runs.folder import RunFolder, claim
+from raygest.runs.inputs import is_synthetic, prepare, read_training_data
+from raygest.tracking import registry
+from raygest.tracking.recorder import Recorder
+from raygest.training.job import InitialWeights
+
+EVERYONE = "all-users"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Study:
+    """What the user asked for. The fields are the options of `raygest louo`."""
+
+    data: str | None = None
+    out: str | None = None
+    recipe: str | None = None
+    settings: Sequence[str] = ()
+    split: str = "user"
+    folds: Sequence[str] = ()
+    repeats: int = 1
+    workers: int = 1
+    register: str | None = None
+
+    @property
+    def protocol(self) -> dict[str, Any]:
+        """The options besides the recipe and the folds that shape a result."""
+        return {"split": self.split, "repeats": self.repeats, "workers": self.workers}
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunContext:
+    """A study whose input is sound, and whose run folder and MLflow run this job holds."""
+
+    study: Study
+    recipe: Recipe
+    dataset: Dataset
+    folds: list[Fold]
+    initial_weights: InitialWeights | None
+    run: RunFolder
+    recorder: Recorder
+    display: Display
+    started: float
+
+    @cached_property
+    def everyone(self) -> Fold:
+        """The fold that trains on all users and holds nothing out."""
+        return Fold(EVERYONE, tuple(self.dataset.annotated), ())
+
+
+@contextmanager
+def open_study(
+    study: Study,
+    display: Display,
+    *,
+    job: Callable[[Recipe], dict[str, Any]],
+    check: Callable[[Recipe, Sequence[Fold]], None] = lambda recipe, folds: None,
+) -> Iterator[RunContext]:
+    """Checks a study, and opens its run.
+
+    `job` gives the workflow's own settings under a recipe, and `check` makes its own checks.
+    """
+    started = time.time()
+    if study.register:
+        registry.check_name(study.register)
+    data = study.data or os.environ.get("RAYGEST_DATA")
+    name = recipe_name(study.recipe, data)
+    title = PurePath(name).stem
+    recipe = load_recipe(name, study.settings)
+    require_known(recipe, name)
+    dataset = read_training_data(data, recipe.camera, display)
+    folds = choose_folds(make_folds(dataset, study.split), study.folds)
+    common_settings = study.protocol | _data_settings(dataset, folds)
+
+    settings: dict[str, Any] = job(recipe) | {"recipe": recipe.model_dump()} | common_settings
+    initial_weights = prepare(recipe, folds, study.workers)
+    check(recipe, folds)
+    settings["init_sha256"] = PurePath(initial_weights.location).stem if initial_weights else None
+
+    with claim(study.out, title, settings) as run, display.log_to(run.name):
+        params = {**recipe.params(), **study.protocol, "synthetic": is_synthetic(dataset)}
+        tags = {"job": settings["job"], "data": dataset.location, "folder": run.location}
+        with Recorder(run.key, run.name, params, tags) as recorder:
+            yield RunContext(
+                study=study,
+                recipe=recipe,
+                dataset=dataset,
+                folds=folds,
+                initial_weights=initial_weights,
+                run=run,
+                recorder=recorder,
+                display=display,
+                started=started,
+            )
+
+
+def _data_settings(dataset: Dataset, folds: Sequence[Fold]) -> dict[str, Any]:
+    return {
+        "folds": {fold.name: fold.members() for fold in folds},
+        "users_on_both_sides": any(map(_shares_a_user, folds)),
+        "data": {
+            recording.name: {"user": recording.user, **recording.hashes()}
+            for recording in dataset.annotated
+        },
+    }
+
+
+def _shares_a_user(fold: Fold) -> bool:
+    training_users = {recording.user for recording in fold.train}
+    return any(recording.user in training_users for recording in fold.test)

@@ -1,0 +1,77 @@
+"""How a fold tells its job how far it has come, and the record that it leaves at the end."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from raygest import storage
+from raygest.training.curves import Curve
+
+FORMAT = 1
+RECORD = "fold.json"
+REPORT_SECONDS = 0.5
+
+
+@dataclass
+class Status:
+    """The state of the fold that writes to `folder`."""
+
+    folder: str
+    shares: dict[str, float] = field(default_factory=dict)
+    """How much of each stage is done."""
+    curves: dict[str, Curve] = field(default_factory=dict)
+    snippets_per_second: float | None = None
+    finished: bool = False
+    waiting: bool = False
+    """For CPUs or GPUs that others hold."""
+
+
+Notify = Callable[[Status], None]
+
+
+class Reporter:
+    """Keeps a fold's status, and passes it on."""
+
+    def __init__(self, folder: str, notify: Notify) -> None:
+        self.status = Status(folder)
+        self._notify = notify
+        self._started = time.time()
+        self._sent_at = -math.inf
+
+    def send(self) -> None:
+        """Passes the status on now."""
+        self._notify(self.status)
+        self._sent_at = time.monotonic()
+
+    def progress(self, stage: str, share: float) -> None:
+        """Notes how much of a stage is done, and passes that on now and then."""
+        self.status.shares[stage] = share
+        if time.monotonic() - self._sent_at >= REPORT_SECONDS:
+            self.send()
+
+    def write_record(self, hardware: str) -> None:
+        """Writes the file that marks the fold as finished."""
+        record = {
+            "format": FORMAT,
+            "hardware": hardware,
+            "seconds": time.time() - self._started,
+            "snippets_per_second": self.status.snippets_per_second,
+            "curves": self.status.curves,
+        }
+        storage.write_json(storage.join(self.status.folder, RECORD), record)
+
+    def finish(self) -> None:
+        """Says that the fold is finished."""
+        self.status.shares = dict.fromkeys(self.status.shares, 1)
+        self.status.finished = True
+        self.send()
+
+
+def finished_fold(folder: str) -> dict[str, Any] | None:
+    """The record of a fold, once all its files are written."""
+    location = storage.join(folder, RECORD)
+    if not storage.is_file(location):
+        return None
+    return storage.read_json(location, FORMAT)
