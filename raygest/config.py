@@ -8,12 +8,18 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 import tomli_w
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from raygest import storage
 from raygest.errors import InputError
+from raygest.region import spell_region
 
 SHIPPED = Path(__file__).parent / "recipes"
+# The keys that release 0.1.0 did not have, with the values that give its behaviour.
+LATER_KEYS: dict[str, Any] = {
+    "region": "centre",
+    "crop_beyond_centre": True,
+}
 
 
 class Recipe(BaseModel):
@@ -32,6 +38,8 @@ class Recipe(BaseModel):
     """The library that reads video files."""
     size: int = Field(default=112, ge=16, le=512, multiple_of=2)
     """Side of the network's square input, in pixels."""
+    region: str = "whole"
+    """The part of the picture that the network sees: `whole`, `centre` or a rectangle."""
     store_fps: float = Field(default=10, gt=0, le=120)
     """Frames kept per second of video. A multiple of `fps`; more gives finer pace jitter."""
     fps: float = Field(default=5, gt=0)
@@ -72,6 +80,8 @@ class Recipe(BaseModel):
     """0 draws gestures as often as they occur, 1 draws all equally often."""
     crop: Literal["anywhere", "corners"] = "anywhere"
     """Where a training crop may lie. `corners` is the paper's 13 positions."""
+    crop_beyond_centre: bool = False
+    """With `region=centre`, training crops range over the whole picture, as in the paper."""
     jitter: float = Field(default=1, ge=0, le=2)
     """Strength of the random changes to rotation, colour and pace."""
     mixup: float = Field(default=0.5, ge=0, le=0.5)
@@ -91,6 +101,11 @@ class Recipe(BaseModel):
     """Scales the training length of every temporal model that the modes need."""
     chosen_on: tuple[str, ...] = ()
     """Written by a search: fingerprints of the videos that it saw. Scores on those are marked."""
+
+    @field_validator("region", mode="before")
+    @classmethod
+    def _spell_region(cls, written: Any) -> str:
+        return spell_region(written)
 
     @model_validator(mode="after")
     def _check_combinations(self) -> Self:
@@ -115,9 +130,19 @@ class Recipe(BaseModel):
         return "window"
 
     @property
-    def stored_side(self) -> int:
-        """The short side of stored frames: 256 for a size of 224, and in proportion."""
+    def padded_size(self) -> int:
+        """The short side that `centre` is cut from, and the largest crop: 256 for a size of 224."""
         return self.size + 2 * round(self.size / 14)
+
+    @property
+    def stores_surroundings(self) -> bool:
+        """Whether stored pictures hold more than the region, for training crops to range over."""
+        return self.region == "centre" and self.crop_beyond_centre
+
+    @property
+    def stored_side(self) -> int:
+        """The short side of stored pictures."""
+        return self.padded_size if self.stores_surroundings else self.size
 
     @property
     def store_stride(self) -> int:
@@ -149,8 +174,8 @@ class Recipe(BaseModel):
 
     @classmethod
     def from_stored(cls, keys: Mapping[str, Any], source: str) -> "Recipe":
-        """The recipe of a stored run or model."""
-        return cls().updated(keys, source)
+        """The recipe of a stored run or model, whichever release wrote it."""
+        return cls().updated(with_later_keys(keys), source)
 
     @classmethod
     def check_key(cls, key: str, value: Any, source: str) -> None:
@@ -176,23 +201,40 @@ def recipe_names() -> list[str]:
     return sorted(path.stem for path in SHIPPED.glob("*.toml"))
 
 
-def recipe_name(given: str | None, data: str | None) -> str:
-    """The recipe that a job uses. Without DATA, it runs on generated videos."""
-    import os
+def load_recipe(name: str, settings: Sequence[str] = (), *, as_in_0_1: bool = False) -> Recipe:
+    """A shipped recipe or a TOML file, with `KEY=VALUE` settings applied.
 
-    has_data = data or os.environ.get("RAYGEST_DATA")
-    return given or os.environ.get("RAYGEST_RECIPE") or ("fast" if has_data else "demo")
-
-
-def load_recipe(name: str, settings: Sequence[str] = ()) -> Recipe:
-    """A shipped recipe or a TOML file, with `KEY=VALUE` settings applied."""
-    location = str(SHIPPED / f"{name}.toml") if name in recipe_names() else storage.absolute(name)
+    `as_in_0_1` gives what the same name and settings meant in release 0.1.0.
+    """
+    is_shipped = name in recipe_names()
+    location = str(SHIPPED / f"{name}.toml") if is_shipped else storage.absolute(name)
     if not storage.is_file(location):
         raise InputError(
             f"{name}: neither a file nor one of the recipes {', '.join(recipe_names())}"
         )
-    keys = read_toml(location) | parse_settings(settings)
-    return Recipe().updated(keys, f"{name} with --set" if settings else name)
+    keys = read_toml(location)
+    is_search_winner = bool(keys.get("chosen_on"))  # It lists all keys that its release had.
+    if as_in_0_1 and is_shipped:
+        keys |= LATER_KEYS
+    elif as_in_0_1 or is_search_winner:
+        keys = with_later_keys(keys)
+    source = f"{name} with --set" if settings else name
+    return Recipe().updated(keys | parse_settings(settings), source)
+
+
+def with_later_keys(keys: Mapping[str, Any]) -> dict[str, Any]:
+    """A stored recipe's keys, and those that its release did not have yet."""
+    lacking = {key: value for key, value in LATER_KEYS.items() if key not in keys}
+    return {**keys, **lacking}
+
+
+def without_later_keys(keys: Mapping[str, Any]) -> dict[str, Any]:
+    """The reverse of `with_later_keys`, so that folders named by a hash keep their names."""
+    return {
+        key: value
+        for key, value in keys.items()
+        if key not in LATER_KEYS or value != LATER_KEYS[key]
+    }
 
 
 def read_toml(location: str) -> dict[str, Any]:

@@ -39,8 +39,8 @@ class Hardware:
 
     @classmethod
     def best(cls, device: torch.device | str | None = None, precision: str = "auto") -> "Hardware":
-        """The fastest way to run on a device; by default, on the GPU if there is one."""
-        device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+        """The fastest way to run on a device; by default, on the GPU if it is usable."""
+        device = torch.device(device or ("cuda" if has_usable_gpu() else "cpu"))
         if device.type == "cpu":
             # Emulated bf16 is far slower than fp32.
             uses_bf16 = precision == "auto" and torch.cpu._is_avx512_bf16_supported()
@@ -105,6 +105,15 @@ class Hardware:
         if self.is_gpu:
             return _overlapped(batches, self.device)
         return ({key: torch.tensor(array) for key, array in batch.items()} for batch in batches)
+
+
+def has_usable_gpu() -> bool:
+    """Whether torch finds a GPU and has kernels for it. For one that is too old, it only warns."""
+    if not torch.cuda.is_available():
+        return False
+    built_for = re.findall(r"sm_(\d+)", " ".join(torch.cuda.get_arch_list()))
+    major, minor = torch.cuda.get_device_capability()
+    return 10 * major + minor >= min(map(int, built_for), default=0)
 
 
 def triton_can_build() -> bool:

@@ -13,7 +13,7 @@ from raygest.config import Recipe
 from raygest.data.store import StoredVideo
 
 IGNORED = -1  # The class of an unlabelled frame.
-# The paper's crops: each side is one of these shares of the stored side, at one of 13 places.
+# The paper's crops: each side is one of these shares of `padded_size`, at one of 13 places.
 SCALES = np.array([1, 0.875, 0.75, 0.66])
 SCALE_PAIRS = np.array([(i, j) for i in range(4) for j in range(4) if abs(i - j) <= 1])
 CORNERS = np.array([(x, y) for x in range(5) for y in range(5) if x % 2 == y % 2]) / 4
@@ -88,10 +88,13 @@ class _Jitter:
         return np.exp(self._uniform(0.4))[:, 0]
 
     def crops(self, extent: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The plan's `corner` and `affine`, for pictures of these widths and heights."""
+        """The plan's `corner` and `affine`, for pictures of these widths and heights.
+
+        Where a crop reaches past the picture, the picture's edge is repeated.
+        """
         side = self.recipe.stored_side
         pairs = SCALE_PAIRS[self.random.integers(len(SCALE_PAIRS), size=self.count)]
-        crop = side * SCALES[pairs]
+        crop = self.recipe.padded_size * SCALES[pairs]
         if self.recipe.crop == "corners":
             place = self.random.choice(CORNERS, self.count)
         else:

@@ -21,7 +21,7 @@ from raygest import storage
 from raygest.config import Recipe
 from raygest.data.cache import cached_copy
 from raygest.data.dataset import Recording
-from raygest.data.framing import Framing
+from raygest.data.framing import framing_for
 from raygest.data.video import Sample, Sampler, decode
 
 VERSION = 1
@@ -59,7 +59,10 @@ def frame_store() -> str:
 
 def settings_of(recipe: Recipe) -> str:
     """All of a recipe that shapes stored frames, as part of a file name."""
-    return f"{recipe.stored_side}px-{float(recipe.store_fps)}fps-{recipe.decoder}-v{VERSION}"
+    picture = f"{recipe.stored_side}px"
+    if not recipe.stores_surroundings:
+        picture += "-" + recipe.region.replace(",", "_")
+    return f"{picture}-{float(recipe.store_fps)}fps-{recipe.decoder}-v{VERSION}"
 
 
 def ensure_stored(store: str, recipe: Recipe, recording: Recording) -> tuple[StoredVideo, bool]:
@@ -70,7 +73,7 @@ def ensure_stored(store: str, recipe: Recipe, recording: Recording) -> tuple[Sto
         return stored, False
     with recording.opened() as path, storage.writing(location, durable=False) as target:
         frames = recording.verified(decode(path, recording.video, recipe.decoder, threads=1))
-        samples = Sampler(recipe.store_fps, Framing(recipe)).over(frames)
+        samples = Sampler(recipe.store_fps, framing_for(recipe)).over(frames)
         return _write(samples, str(target), location), True
 
 

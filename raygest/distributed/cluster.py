@@ -12,6 +12,7 @@ from unittest.mock import patch
 
 import ray
 
+from raygest.device import has_usable_gpu
 from raygest.distributed import environment
 from raygest.errors import InputError, RaygestError, one_line
 
@@ -73,11 +74,13 @@ def _start(variables: dict[str, str], scratch: str) -> None:
     # Workers get the real home.
     Path(scratch, "ray_bootstrap_config.yaml").write_text("{}")
     runtime_env = {"env_vars": variables | {"HOME": str(Path.home())}}
+    # Ray would also count a GPU that torch cannot use, such as Apple's.
+    gpus = None if has_usable_gpu() else 0
     with patch.dict(
         os.environ, HOME=scratch, RAY_TMPDIR=scratch, PYTHONUSERBASE=site.getuserbase()
     ):
         try:
-            ray.init("local", runtime_env=runtime_env)
+            ray.init("local", num_gpus=gpus, runtime_env=runtime_env)
         except Exception as error:
             raise RaygestError(
                 f"Ray did not start ({one_line(error)}); repeat the command"

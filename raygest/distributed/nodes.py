@@ -6,8 +6,10 @@ from dataclasses import replace
 from typing import TypeVar
 
 import ray
+import torch
 
 from raygest import storage
+from raygest.device import has_usable_gpu
 from raygest.distributed.autoscaler import HEAD, Resources, startable_workers
 from raygest.distributed.placement import GIB, Node, Placement
 from raygest.errors import InputError, RaygestError
@@ -104,9 +106,7 @@ def _run_on_node_with(resource: str, function: Callable[[], T], say: Callable[[s
 
 
 def _gpu_memory_bytes() -> int:
-    import torch
-
-    if not torch.cuda.is_available():
+    if not has_usable_gpu():
         return 0
     return int(torch.cuda.get_device_properties(0).total_memory)
 

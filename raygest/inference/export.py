@@ -13,6 +13,7 @@ from raygest import storage
 from raygest.errors import require_extra
 from raygest.inference.model import Model
 from raygest.models.network import FrameNetwork
+from raygest.region import rectangle_of
 
 
 class _FromBytes(nn.Module):
@@ -54,12 +55,16 @@ def _metadata(model: Model) -> dict[str, Any]:
     """How to prepare the graph's input, and how to read its output."""
     recipe = model.recipe
     network = model.network
+    framing: dict[str, Any]
+    if recipe.region == "centre":
+        framing = {"resize_short_side": recipe.padded_size, "centre_crop": recipe.size}
+    else:
+        framing = {"rectangle": rectangle_of(recipe.region), "resize_both_sides": recipe.size}
     column_offsets = range(1 - network.columns, 1)
     return {
         "gestures": model.gestures,
         "pixels": "RGB, 0 to 255",
-        "resize_short_side": recipe.stored_side,
-        "centre_crop": recipe.size,
+        **framing,
         "resize_filter": "area",
         "frame_offsets_seconds": [offset / recipe.snippet_fps for offset in network.frame_offsets],
         "column_offsets_seconds": [offset / recipe.snippet_fps for offset in column_offsets],

@@ -26,7 +26,7 @@ from raygest.models.network import FrameNetwork
 from raygest.models.networks import network_type
 from raygest.storage.tensors import below, prefixed, read_tensors, write_tensors
 
-FORMAT = 1
+FORMAT = 2  # Format 1 differs only in that its recipe lacks the later keys.
 CARD = "model.json"
 WEIGHTS = "weights.safetensors"
 CONFIDENCE_MODE = "window"

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from raygest.config import Recipe
-from raygest.data.framing import Framing, centre
+from raygest.data.framing import centre, framing_for
 from raygest.data.video import Frame, Sampler
 from raygest.decoding.decoder import Outputs
 from raygest.inference.predictor import Predictor
@@ -66,7 +66,7 @@ def predict_frames(
     source: Iterator[Frame], predictor: Predictor, recipe: Recipe, *, with_features: bool
 ) -> VideoOutputs:
     """The outputs for a video's frames. It holds a batch of pictures at a time."""
-    sampler = Sampler(recipe.fps, Framing(recipe))
+    sampler = Sampler(recipe.fps, framing_for(recipe))
     frames = []
     seconds = []
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from raygest.config import Recipe
-from raygest.data.framing import Framing, centre
+from raygest.data.framing import centre, framing_for
 from raygest.data.video import Frame, Sample, Sampler, pixel_aspect_of, require_picture
 from raygest.decoding.decoder import Labels, Outputs
 from raygest.decoding.modes import Labeller, Route
@@ -59,7 +59,7 @@ class Stream:
         self._recipe = recipe
         self._fps = fps
         self._pixel_aspect = pixel_aspect
-        self._sampler = Sampler(recipe.fps, Framing(recipe))
+        self._sampler = Sampler(recipe.fps, framing_for(recipe))
         self._current = _Estimator(Labeller(Route.of("snippet", recipe), learnt), gestures)
         self._settled = _Estimator(Labeller(Route.of(mode, recipe), learnt), gestures)
         self._first_seconds = 0.0

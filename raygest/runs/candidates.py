@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from raygest import storage
-from raygest.config import Recipe
+from raygest.config import Recipe, without_later_keys
 from raygest.data.folds import Fold
 from raygest.data.provenance import Provenance
 from raygest.data.store import StoredVideo, settings_of
@@ -89,7 +89,11 @@ class CandidateScorer:
 def _folder_name(recipe: Recipe, weights: InitialWeights | None, folds: Sequence[Fold]) -> str:
     """A hash of all that decides a candidate's scores."""
     data = [[recording.hashes() for recording in (*fold.train, *fold.test)] for fold in folds]
-    identity = [recipe.model_dump(), weights.location if weights else None, data]
+    identity = [
+        without_later_keys(recipe.model_dump()),
+        weights.location if weights else None,
+        data,
+    ]
     return hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:16]
 
 

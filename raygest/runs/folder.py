@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from raygest import storage
+from raygest.config import with_later_keys, without_later_keys
 from raygest.errors import InputError
 from raygest.report.findings import Findings
 from raygest.report.page import render
@@ -116,6 +117,14 @@ def claim(out: str | None, title: str, settings: Mapping[str, Any]) -> Iterator[
         yield RunFolder(location, earlier["key"], wanted)
 
 
+def default_folders(title: str) -> list[str]:
+    """The folders of the runs that had this title and no `--out`."""
+    runs = storage.join(storage.home(), "runs")
+    prefix = f"{storage.safe_name(title)}-"
+    names = [name for name in storage.list_folders(runs) if name.startswith(prefix)]
+    return [storage.join(runs, name) for name in names]
+
+
 def as_stored(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Settings as they come back from a JSON file, where tuples are lists."""
     stored: dict[str, Any] = json.loads(json.dumps(settings))
@@ -123,12 +132,20 @@ def as_stored(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _default_folder(title: str, settings: Mapping[str, Any]) -> str:
-    digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()
+    identity = dict(settings)
+    if "recipe" in identity:
+        identity["recipe"] = without_later_keys(identity["recipe"])
+    digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
     return storage.join(storage.home(), "runs", f"{storage.safe_name(title)}-{digest[:10]}")
 
 
 def _read_record(location: str, keys: tuple[str, ...]) -> dict[str, Any]:
-    return storage.read_json(location, FORMAT, keys)
+    """A file that holds a run's settings, with its recipe as this release spells it."""
+    record = storage.read_json(location, FORMAT, keys)
+    settings = record["settings"]
+    if "recipe" in settings:
+        settings["recipe"] = with_later_keys(settings["recipe"])
+    return record
 
 
 def _differences(earlier: Any, now: Any, path: str = "") -> Iterator[str]:

@@ -9,13 +9,14 @@ from functools import cached_property
 from pathlib import PurePath
 from typing import Any
 
-from raygest.config import Recipe, load_recipe, recipe_name
+from raygest.config import Recipe
 from raygest.data.dataset import Dataset
 from raygest.data.folds import Fold, choose_folds, make_folds
 from raygest.decoding.modes import require_known
 from raygest.runs.display import Display
 from raygest.runs.folder import RunFolder, claim
 from raygest.runs.inputs import is_synthetic, prepare, read_training_data
+from raygest.runs.recipe_choice import choice_with_a_run, recipe_choices
 from raygest.tracking import registry
 from raygest.tracking.recorder import Recorder
 from raygest.training.job import InitialWeights
@@ -79,20 +80,25 @@ def open_study(
     if study.register:
         registry.check_name(study.register)
     data = study.data or os.environ.get("RAYGEST_DATA")
-    name = recipe_name(study.recipe, data)
-    title = PurePath(name).stem
-    recipe = load_recipe(name, study.settings)
-    require_known(recipe, name)
-    dataset = read_training_data(data, recipe.camera, display)
+    choices = recipe_choices(study.recipe, study.settings, has_data=bool(data), out=study.out)
+    require_known(choices[0].recipe, choices[0].name)
+    dataset = read_training_data(data, choices[0].recipe.camera, display)
     folds = choose_folds(make_folds(dataset, study.split), study.folds)
     common_settings = study.protocol | _data_settings(dataset, folds)
 
-    settings: dict[str, Any] = job(recipe) | {"recipe": recipe.model_dump()} | common_settings
+    def settings_under(recipe: Recipe) -> dict[str, Any]:
+        return job(recipe) | {"recipe": recipe.model_dump()} | common_settings
+
+    choice = choice_with_a_run(choices, settings_under)
+    if choice.note:
+        display.say(choice.note)
+    recipe = choice.recipe
+    settings = settings_under(recipe)
     initial_weights = prepare(recipe, folds, study.workers)
     check(recipe, folds)
     settings["init_sha256"] = PurePath(initial_weights.location).stem if initial_weights else None
 
-    with claim(study.out, title, settings) as run, display.log_to(run.name):
+    with claim(study.out, choice.title, settings) as run, display.log_to(run.name):
         params = {**recipe.params(), **study.protocol, "synthetic": is_synthetic(dataset)}
         tags = {"job": settings["job"], "data": dataset.location, "folder": run.location}
         with Recorder(run.key, run.name, params, tags) as recorder:

@@ -54,6 +54,19 @@ def list_files(folder: str) -> dict[str, int]:
     return dict(sorted(sizes.items()))
 
 
+def list_folders(folder: str) -> list[str]:
+    """The names of the folders directly within a folder, in sorted order."""
+    with explained(folder):
+        if not is_s3(folder):
+            return sorted(path.name for path in Path(folder).glob("*/"))
+        bucket, key = s3.split(folder)
+        prefix = f"{key}/" if key else ""
+        paginator = s3.client().get_paginator("list_objects_v2")
+        pages = paginator.paginate(Bucket=bucket, Prefix=prefix, Delimiter="/")
+        found = [item["Prefix"] for page in pages for item in page.get("CommonPrefixes", [])]
+    return sorted(name.removeprefix(prefix).removesuffix("/") for name in found)
+
+
 def _s3_sizes(folder: str) -> dict[str, int]:
     bucket, key = s3.split(folder)
     prefix = f"{key}/" if key else ""

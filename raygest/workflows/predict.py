@@ -8,7 +8,7 @@ from pathlib import PurePath
 from typing import Any
 
 from raygest import storage
-from raygest.data.framing import Framing
+from raygest.data.framing import framing_for
 from raygest.data.live import live_samples
 from raygest.data.video import Sampler
 from raygest.errors import InputError
@@ -56,7 +56,7 @@ def predict_live(model: Model, source: str, mode: str | None) -> Iterator[tuple[
     """Updates as they happen, each with the number of frames that were skipped to keep up."""
     stream = model.stream(mode=mode)
     stream.warm_up()
-    sampler = Sampler(model.recipe.fps, Framing(model.recipe))
+    sampler = Sampler(model.recipe.fps, framing_for(model.recipe))
     pictures_kept = max(stream.span, LONGEST_BACKLOG)
     for backlog in live_samples(source, sampler, pictures_kept):
         if len(backlog) > LONGEST_BACKLOG:

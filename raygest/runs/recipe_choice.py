@@ -1,0 +1,104 @@
+"""Which recipe a command means. A run that is resumed keeps the one that it began with.
+
+The same words can stand for several recipes: the default depends on the machine, and release 0.1.0
+read a recipe without the later keys.
+"""
+
+import os
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import PurePath
+from typing import Any
+
+from raygest import storage
+from raygest.config import Recipe, load_recipe, parse_settings
+from raygest.errors import InputError
+from raygest.runs.folder import IDENTITY, RESULTS, as_stored, default_folders, read_settings
+
+NO_GPU = "This machine has no usable GPU, so the recipe is light; --recipe names another."
+KEPT = "The run keeps the recipe that it began with."
+KEPT_FROM_0_1 = "The run began under raygest 0.1.0, so it keeps region=centre."
+
+
+@dataclass(frozen=True)
+class RecipeChoice:
+    """A recipe that a command can stand for."""
+
+    name: str
+    recipe: Recipe
+    note: str = ""
+    """What the user is told if it is chosen."""
+    only_to_finish: bool = False
+    """Whether it is only chosen for an unfinished run."""
+
+    @property
+    def title(self) -> str:
+        """How the name of its default run folder begins."""
+        return PurePath(self.name).stem
+
+
+def recipe_choices(
+    name: str | None, settings: Sequence[str], *, has_data: bool, out: str | None
+) -> list[RecipeChoice]:
+    """The recipe of a new run, then those of runs that the same command may have begun.
+
+    With `out`, only the one that is meant for that folder.
+    """
+    name = name or os.environ.get("RAYGEST_RECIPE")
+    earlier = _recipe_in(out) if out else None
+    if earlier and not name:
+        recipe = earlier.updated(parse_settings(settings), "--set")
+        return [RecipeChoice("recipe", recipe, KEPT)]
+    if not name and not has_data:
+        name = "demo"
+    choices = _named(name, settings) if name else _defaults(settings)
+    if not out:
+        return choices
+    return [choice for choice in choices if choice.recipe == earlier][:1] or choices[:1]
+
+
+def choice_with_a_run(
+    choices: Sequence[RecipeChoice], settings_under: Callable[[Recipe], dict[str, Any]]
+) -> RecipeChoice:
+    """The first choice that has a run in its default folder, or else the very first.
+
+    Initial weights are not compared, since finding their hash may take a download.
+    """
+    if len(choices) == 1:
+        return choices[0]
+    for choice in choices:
+        for folder in default_folders(choice.title):
+            if choice.only_to_finish and storage.is_file(storage.join(folder, RESULTS)):
+                continue
+            with suppress(InputError):  # Another run's damaged folder, or another recipe's options.
+                wanted = as_stored(settings_under(choice.recipe))
+                stored = read_settings(folder) or {}
+                if all(stored.get(key) == value for key, value in wanted.items()):
+                    return choice
+    return choices[0]
+
+
+def _named(name: str, settings: Sequence[str]) -> list[RecipeChoice]:
+    today = RecipeChoice(name, load_recipe(name, settings))
+    return [today, *_as_in_0_1(name, settings)]
+
+
+def _defaults(settings: Sequence[str]) -> list[RecipeChoice]:
+    return _named("fast", settings)
+
+
+def _as_in_0_1(name: str, settings: Sequence[str]) -> list[RecipeChoice]:
+    try:
+        return [RecipeChoice(name, load_recipe(name, settings, as_in_0_1=True), KEPT_FROM_0_1)]
+    except InputError:
+        return []
+
+
+def _recipe_in(out: str) -> Recipe | None:
+    folder = storage.absolute(out)
+    storage.require_reachable(folder)
+    settings = read_settings(folder)
+    if settings is None:
+        return None
+    return Recipe.from_stored(settings["recipe"], storage.join(folder, IDENTITY))
