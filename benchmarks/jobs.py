@@ -32,7 +32,8 @@ def ray(bench: Bench) -> list[Row]:
     batch = bench.recipe.batch_size
     step_seconds = bench.time(bare_step(bench, bench.recipe.kernels), burst=10)
     steps = max(10, round(STEADY_SECONDS / step_seconds))
-    recipe = bench.recipe.updated({"epochs": 1, "snippets_per_epoch": steps * batch})
+    length = {"epochs": 10, "snippets_per_epoch": steps * batch // 10, "scale_with_data": False}
+    recipe = bench.recipe.updated(length)
     recipe_file = bench.scratch / "recipe.toml"
     recipe_file.write_text(recipe.to_toml())
     data = looped_videos(bench, "steady", count=2, seconds=8)

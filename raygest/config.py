@@ -19,6 +19,9 @@ SHIPPED = Path(__file__).parent / "recipes"
 LATER_KEYS: dict[str, Any] = {
     "region": "centre",
     "crop_beyond_centre": True,
+    "scale_with_data": False,
+    "temporal": "none",
+    "causal_evidence": 1,
 }
 
 
@@ -48,9 +51,9 @@ class Recipe(BaseModel):
     """Frame rate within a snippet."""
 
     network: str = "3d"
-    """The frame network: `3d` or `2d` for the ResNet-18s, or `scnn` for Lea's S-CNN."""
+    """The frame network: `light`, `3d` or `2d` for the ResNet-18s, or `scnn` for Lea's S-CNN."""
     width: int = Field(default=64, ge=4, le=256)
-    """Channels in the 3D network's first layer. Pretrained weights need 64."""
+    """Channels in the first layer of `3d` or `light`. Pretrained weights for `3d` need 64."""
     shortcut: Literal["auto", "A", "B"] = "auto"
     """Where a block changes shape, A pads with zeros and B convolves. `auto` follows `init`."""
     init: str = Field(default="imagenet", min_length=1)
@@ -64,6 +67,8 @@ class Recipe(BaseModel):
     """Length of training. The last epoch is the one that is scored."""
     snippets_per_epoch: int = Field(default=3200, ge=1, le=1_000_000)
     """Rounded up to whole batches."""
+    scale_with_data: bool = False
+    """Training lengths are for an hour of labelled video, and follow the square root of that."""
     batch_size: int = Field(default=32, ge=2, le=4096)
     """Snippets in a step, over all workers."""
     learning_rate: float = Field(default=6e-4, gt=0)
@@ -97,8 +102,12 @@ class Recipe(BaseModel):
         default=("snippet", "window", "causal", "lag", "offline"), min_length=1
     )
     """The ways of turning the network's output into labels that are scored."""
+    temporal: Literal["none", "dilated"] = "none"
+    """A temporal model on the network's features, for all modes that have none of their own."""
     temporal_effort: float = Field(default=1, gt=0, le=100)
     """Scales the training length of every temporal model that the modes need."""
+    causal_evidence: float = Field(default=1, gt=0)
+    """In `causal`, the observations that a second counts for. More makes labels change sooner."""
     chosen_on: tuple[str, ...] = ()
     """Written by a search: fingerprints of the videos that it saw. Scores on those are marked."""
 
@@ -124,10 +133,22 @@ class Recipe(BaseModel):
             return [self]
         return [self.model_copy(update={"network": "2d", "bootstrap": False}), self]
 
+    def scaled_to(self, labelled_seconds: float) -> "Recipe":
+        """This recipe with its training lengths for so much labelled video."""
+        if not self.scale_with_data:
+            return self
+        factor = math.sqrt(labelled_seconds / 3600)
+        lengths = {
+            "snippets_per_epoch": math.ceil(factor * self.snippets_per_epoch),
+            "temporal_effort": factor * self.temporal_effort,
+            "scale_with_data": False,
+        }
+        return self.model_copy(update=lengths)
+
     @property
     def default_mode(self) -> str:
         """The mode in which a model predicts if none is named."""
-        return "window"
+        return "window" if self.temporal == "none" else "lag"
 
     @property
     def padded_size(self) -> int:

@@ -18,7 +18,9 @@ Videos = Annotated[
     list[str],
     Argument(metavar="VIDEO...", help="Files. With --live, also a camera number or a URL."),
 ]
-ModeName = Annotated[str | None, Option(help="One of the model's modes. Default: window.")]
+ModeName = Annotated[
+    str | None, Option(help="One of the model's modes. Default: window, or lag for light.")
+]
 Format = Annotated[Literal["table", "json", "csv", "jigsaws", "vtt"], Option("--format")]
 OutFolder = Annotated[
     str | None, Option(metavar="FOLDER", help="Write a file for each video here.")

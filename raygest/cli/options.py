@@ -21,7 +21,8 @@ RecipeName = Annotated[
     Option(
         "--recipe",
         metavar="NAME|FILE",
-        help="A shipped recipe or a TOML file. Default: RAYGEST_RECIPE, or fast.",
+        help="A shipped recipe or a TOML file. Default: RAYGEST_RECIPE, or else fast, "
+        "or light on a machine with no GPU.",
     ),
 ]
 SetOptions = Annotated[

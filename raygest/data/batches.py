@@ -4,6 +4,7 @@ A batch source has a length and makes block `i` on request, in any process. A lo
 an ordered stream: `in_process` does so here, and Ray Data does so with several processes.
 """
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -12,8 +13,7 @@ import numpy as np
 
 from raygest.config import Recipe
 from raygest.data.framing import centre
-from raygest.data.plan import LabelledVideo, Plan, plan_epoch
-from raygest.data.store import StoredVideo
+from raygest.data.plan import LabelledVideo, Plan, VideoView, plan_epoch
 
 # Large, because Ray Data spends tens of milliseconds on a block of any size.
 BLOCK_BYTES = 100 << 20
@@ -115,24 +115,28 @@ class TrainingBatches:
 
 
 class PredictionBatches:
-    """The picture of every frame that gets a prediction, video after video.
+    """The pictures of some views, one view after another. A block's first axis is the frame."""
 
-    A block's first axis is the frame.
-    """
+    def __init__(self, views: Sequence[VideoView], size: int) -> None:
+        self._views = views
+        self._size = size
+        self._first_frames = np.cumsum([0] + [len(view.positions) for view in views])
+        self._frames_per_block = max(1, BLOCK_BYTES // (size**2 * 3))
 
-    def __init__(self, videos: Sequence[StoredVideo], recipe: Recipe) -> None:
-        self._size = recipe.size
-        length = max(1, BLOCK_BYTES // (recipe.size**2 * 3))
-        self._pieces = []
-        for video in videos:
-            positions = range(0, len(video.frames), recipe.store_stride)
-            for first in range(0, len(positions), length):
-                self._pieces.append((video, positions[first : first + length]))
+    @property
+    def frames(self) -> int:
+        """The number of pictures in all."""
+        return int(self._first_frames[-1])
 
     def __len__(self) -> int:
-        return len(self._pieces)
+        return math.ceil(self.frames / self._frames_per_block)
 
     def __getitem__(self, index: int) -> Block:
-        video, positions = self._pieces[index]
-        pictures = [centre(picture, self._size) for picture in video.read(positions)]
-        return {"pixels": np.stack(pictures)}
+        start = index * self._frames_per_block
+        end = start + self._frames_per_block
+        pictures: list[np.ndarray] = []
+        for view, first in zip(self._views, self._first_frames, strict=False):
+            positions = view.positions[max(0, start - first) : max(0, end - first)]
+            if len(positions):
+                pictures += view.stored.read(positions.tolist())
+        return {"pixels": np.stack([centre(picture, self._size) for picture in pictures])}

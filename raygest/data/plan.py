@@ -13,6 +13,7 @@ from raygest.config import Recipe
 from raygest.data.store import StoredVideo
 
 IGNORED = -1  # The class of an unlabelled frame.
+VIEWS_STREAM = 1 << 30  # Seeds the views, as an epoch's number seeds its plan.
 # The paper's crops: each side is one of these shares of `padded_size`, at one of 13 places.
 SCALES = np.array([1, 0.875, 0.75, 0.66])
 SCALE_PAIRS = np.array([(i, j) for i in range(4) for j in range(4) if abs(i - j) <= 1])
@@ -51,6 +52,36 @@ class Plan:
         """[rows, offsets]: the stored positions of the frames at offsets from the anchor."""
         distances = np.rint(np.array(offsets) * self.gap[rows, None]).astype(int)
         return np.clip(self.anchor[rows, None] + distances, 0, self.last[rows, None])
+
+
+@dataclass(frozen=True, eq=False)
+class VideoView:
+    """A way to show a whole stored video to a trained network."""
+
+    stored: StoredVideo
+    positions: np.ndarray
+    """The stored frame for each prediction."""
+    affine: np.ndarray | None = None
+    """[2, 3] from the network's input to the region, if the pictures are warped."""
+
+    @classmethod
+    def plain(cls, stored: StoredVideo, recipe: Recipe) -> "VideoView":
+        """The video as it is."""
+        return cls(stored, np.arange(0, len(stored.frames), recipe.store_stride))
+
+
+def plan_views(videos: Sequence[StoredVideo], recipe: Recipe, seed: int) -> list[VideoView]:
+    """A view of each video with the pace and the crop of a random training snippet."""
+    only_the_region = recipe.model_copy(update={"crop_beyond_centre": False})
+    jitter = _Jitter(only_the_region, np.random.default_rng([seed, VIEWS_STREAM]), len(videos))
+    strides = recipe.store_stride * jitter.pace()
+    _, affines = jitter.crops(np.full((len(videos), 2), recipe.size))
+    views = []
+    for video, stride, affine in zip(videos, strides, affines, strict=True):
+        last = len(video.frames) - 1
+        positions = np.rint(np.arange(0, last + 0.5, stride)).astype(int).clip(max=last)
+        views.append(VideoView(video, positions, affine))
+    return views
 
 
 def plan_epoch(videos: Sequence[LabelledVideo], recipe: Recipe, seed: int, epoch: int) -> Plan:

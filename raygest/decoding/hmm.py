@@ -13,7 +13,6 @@ from raygest.decoding.window import WindowDecoder, columns_by_age, oldest_age
 from raygest.models.hmm import Transitions, normalised
 
 LAG_SECONDS = 3
-# Neighbouring frames err together, so each counts as a fraction of an observation.
 EVIDENCE_PER_SECOND = 1.0
 SWITCH_ODDS = 1.5  # How much likelier a new gesture must be before the label changes to it.
 FLOOR = 1e-4
@@ -84,6 +83,9 @@ class LagDecoder(Decoder):
         self._prior = priors[complete]
         return self._steady(normalised(past * future).sum(2))
 
+    def _evidence_per_second(self) -> float:
+        return EVIDENCE_PER_SECOND
+
     def _evidence(self) -> np.ndarray:
         """[age, row, gesture, 1]: the likelihoods from the answers that are at most so old."""
         rows = np.arange(len(self._rows))
@@ -92,7 +94,9 @@ class LagDecoder(Decoder):
             for age in range(self._oldest_age + 1)
         ]
         totals = np.cumsum(answers, axis=0)
-        return _likelihoods(totals / totals.sum(2, keepdims=True), self.timing)
+        return _likelihoods(
+            totals / totals.sum(2, keepdims=True), self._evidence_per_second(), self.timing
+        )
 
     def _steady(self, posterior: np.ndarray) -> Labels:
         """Keeps each label until another is clearly likelier."""
@@ -112,6 +116,9 @@ class CausalDecoder(LagDecoder):
     def look_ahead(cls, timing: Timing) -> int:
         """It needs no later row."""
         return 0
+
+    def _evidence_per_second(self) -> float:
+        return self.recipe.causal_evidence
 
 
 class OfflineDecoder(Decoder):
@@ -134,7 +141,7 @@ class OfflineDecoder(Decoder):
     def finish(self) -> Labels:
         """Labels all frames."""
         answers = Labels.joined([*self._answers, self._window.finish()])
-        evidence = _likelihoods(answers.probabilities, self.timing)
+        evidence = _likelihoods(answers.probabilities, EVIDENCE_PER_SECOND, self.timing)
         transitions = Transitions(self.learnt.hmm)
         priors = _priors(transitions, transitions.start, evidence)
         posterior = np.empty(answers.probabilities.shape)
@@ -146,9 +153,12 @@ class OfflineDecoder(Decoder):
         return Labels.likeliest(posterior / posterior.sum(1, keepdims=True))
 
 
-def _likelihoods(probabilities: np.ndarray, timing: Timing) -> np.ndarray:
-    """The network's probabilities [..., gesture] as the HMM's emissions [..., gesture, 1]."""
-    weight = min(1, EVIDENCE_PER_SECOND / timing.fps)
+def _likelihoods(probabilities: np.ndarray, per_second: float, timing: Timing) -> np.ndarray:
+    """The network's probabilities [..., gesture] as the HMM's emissions [..., gesture, 1].
+
+    Neighbouring frames err together, so a second counts for only `per_second` observations.
+    """
+    weight = min(1, per_second / timing.fps)
     return (probabilities + FLOOR)[..., None] ** weight
 
 

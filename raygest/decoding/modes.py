@@ -20,7 +20,7 @@ class Mode:
 
     decoder: type[Decoder]
     temporal: str | None = None
-    """A row of `TEMPORAL_MODELS`, which is trained for the mode."""
+    """A row of `TEMPORAL_MODELS`, which is trained for the mode. By default, the recipe's."""
     fps: float | None = None
     """The rate of its labels, where that is below the recipe's."""
 
@@ -44,6 +44,10 @@ MODES = {
     "ms_tcn_offline": Mode(OfflineDecoder, temporal="ms_tcn"),
 }
 
+# For each value of the recipe key `temporal`: the model for decoders with a bounded look-ahead,
+# and the one for those that wait for the whole video.
+RECIPE_TEMPORAL_MODELS = {"dilated": ("dilated_causal", "dilated")}
+
 
 @dataclass(frozen=True)
 class Route:
@@ -60,7 +64,11 @@ class Route:
     @property
     def temporal(self) -> str | None:
         """The temporal model that it goes through, if any."""
-        return self.mode.temporal
+        if self.mode.temporal or self.recipe.temporal == "none":
+            return self.mode.temporal
+        causal, two_sided = RECIPE_TEMPORAL_MODELS[self.recipe.temporal]
+        waits_for_the_end = self.mode.decoder.look_ahead(self._timing_after(causal)) is None
+        return two_sided if waits_for_the_end else causal
 
     @property
     def thinning(self) -> int:
@@ -70,11 +78,7 @@ class Route:
     @property
     def timing(self) -> Timing:
         """How the decoder's input lies in time."""
-        fps = self.recipe.fps / self.thinning
-        if self.temporal:
-            return Timing(fps, columns=1, stride=1)
-        stride = self.recipe.snippet_stride // self.thinning
-        return Timing(fps, columns=network_type(self.recipe).columns, stride=stride)
+        return self._timing_after(self.temporal)
 
     @property
     def look_ahead_seconds(self) -> float | None:
@@ -86,6 +90,13 @@ class Route:
             return None
         frames = network_frames + temporal_frames + decoder_rows * self.thinning
         return round(frames / self.recipe.fps, 6)
+
+    def _timing_after(self, temporal: str | None) -> Timing:
+        fps = self.recipe.fps / self.thinning
+        if temporal:
+            return Timing(fps, columns=TEMPORAL_MODELS[temporal].columns, stride=1)
+        stride = self.recipe.snippet_stride // self.thinning
+        return Timing(fps, columns=network_type(self.recipe).columns, stride=stride)
 
 
 class Labeller:
@@ -160,3 +171,6 @@ def require_known(recipe: Recipe, source: str) -> None:
                 f"{source}: the mode {name} needs fps to be a multiple of {fps:g}, "
                 f"and {fps:g} a multiple of snippet_fps"
             )
+        route = Route.of(name, recipe)
+        if route.temporal and route.thinning > 1 and route.timing.columns > 1:
+            raise InputError(f"{source}: the mode {name} needs fps={fps:g} or temporal=none")

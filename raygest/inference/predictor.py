@@ -32,7 +32,7 @@ class Predictor:
         self.frames_behind = network.frames_behind(recipe)
         self.frames_ahead = network.frames_ahead(recipe)
         self._hardware = hardware
-        self._size = recipe.size
+        self.size = recipe.size
         self._normalisation = network.normalisation
         self._batch = batch or _batch_size(network, recipe, hardware)
         with self._needing_memory():
@@ -41,11 +41,17 @@ class Predictor:
         if hardware.graphed:
             self._forward = Graphed(self._forward)
 
-    def whole(self, pictures: Iterable[np.ndarray], *, with_features: bool = True) -> Outputs:
-        """The outputs for each picture of a video."""
+    def whole(
+        self,
+        pictures: Iterable[np.ndarray],
+        *,
+        with_features: bool = True,
+        transform: Callable[[Tensor], Tensor] | None = None,
+    ) -> Outputs:
+        """The outputs for each picture of a video. `transform` changes batches on the device."""
         parts: list[Outputs] = []
         for batch in self._hardware.upload(self._batches(pictures)):
-            pixels = batch["pixels"]
+            pixels = transform(batch["pixels"]) if transform else batch["pixels"]
             if not parts:
                 self.restart(pixels[0])
             outputs = self.advance(pixels)
@@ -94,7 +100,7 @@ class Predictor:
             yield {"pixels": np.stack(batch)}
 
     def _needing_memory(self) -> AbstractContextManager[None]:
-        need = f"predicting at size={self._size}; is it in other use?"
+        need = f"predicting at size={self.size}; is it in other use?"
         return self._hardware.needing_memory_for(need)
 
 

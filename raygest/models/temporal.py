@@ -8,7 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from raygest.models.temporal_networks import EncoderDecoderTcn, Lstm, MsTcn, StateTcn, StCnn
+from raygest.models.temporal_networks import (
+    DilatedTcn,
+    EncoderDecoderTcn,
+    Lstm,
+    MsTcn,
+    StateTcn,
+    StCnn,
+)
 
 Optimiser = Callable[..., torch.optim.Optimizer]
 
@@ -29,16 +36,30 @@ class OnWholeVideos:
 
 
 @dataclass(frozen=True)
+class OnWindows:
+    """Training in which each step takes short windows, from augmented views of the videos."""
+
+    steps: int
+    windows_per_step: int = 8
+    frames: int = 160
+    views: int = 3
+    """How often the frame network sees each training video, each time warped in time and space."""
+    learning_rate: float = 3e-3
+
+
+@dataclass(frozen=True)
 class TemporalDesign:
     """A temporal network, the frames that it sees, and how it is trained."""
 
     build: Callable[[int, int], nn.Module]
     """Makes the network, from the numbers of features and gestures."""
-    training: OnWholeVideos
+    training: OnWholeVideos | OnWindows
     frames_ahead: int | None = None
     """The later frames that an answer depends on. None stands for the whole video."""
     frames_behind: int | None = None
     """At most so many earlier frames matter. None stands for all of them."""
+    columns: int = 1
+    """How many frames it answers for at each frame: that one, and those just before it."""
 
 
 def _lea_tcn(length: int, frames_ahead: int, causal: bool = False) -> TemporalDesign:
@@ -56,6 +77,14 @@ def _adam(rate: float, weight_decay: float = 0) -> Optimiser:
 
 
 TEMPORAL_MODELS = {
+    "dilated_causal": TemporalDesign(
+        partial(DilatedTcn, layers=5, columns=16),
+        OnWindows(steps=400),
+        frames_ahead=0,
+        frames_behind=77,
+        columns=16,
+    ),
+    "dilated": TemporalDesign(partial(DilatedTcn, layers=6), OnWindows(steps=400)),
     "st_cnn": TemporalDesign(
         partial(StCnn, length=200),
         OnWholeVideos(_adam(1e-3), epochs=200, videos_per_step=8),

@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+DILATED_WIDTH = 48
+
 LstmState = tuple[Tensor, Tensor]
 
 
@@ -144,3 +146,43 @@ class Lstm(nn.Module):
         """Scores the frames that follow a state, and gives the state after them."""
         hidden, after = self.recurrent(self.narrow(x).mT, state)
         return self.head(hidden.mT), after
+
+
+class DilatedTcn(nn.Module):
+    """A small stack of dilated residual convolutions, which takes batches.
+
+    It gives logits [batch, gestures, columns, T]. With several columns it is causal, and answers
+    for that many of its newest frames, as the 3D network does. With one it looks both ways.
+    """
+
+    def __init__(self, channels: int, gestures: int, *, layers: int, columns: int = 1) -> None:
+        super().__init__()
+        self._columns = columns
+        self.narrow = nn.Sequential(nn.Dropout1d(0.4), nn.Conv1d(channels, DILATED_WIDTH, 1))
+        self.layers = nn.ModuleList(
+            nn.Linear(3 * DILATED_WIDTH, DILATED_WIDTH) for _ in range(layers)
+        )
+        self.dropout = nn.Dropout1d(0.2)
+        self.head = nn.Linear(DILATED_WIDTH, gestures)
+        if columns > 1:
+            self.hindsight = nn.Linear(DILATED_WIDTH, gestures * columns)
+
+    def forward(self, x: Tensor) -> Tensor:
+        """Scores each frame."""
+        hidden = self.narrow(x).mT  # With channels last, a convolution is one matrix product.
+        for depth, layer in enumerate(self.layers):
+            change = layer(self._taps(hidden, dilation=2**depth)).relu()
+            hidden = hidden + self.dropout(change.mT).mT
+        logits = self.head(hidden).mT
+        if self._columns == 1:
+            return logits[:, :, None]
+        # An earlier frame's score is the one that it got then, corrected by what is known now.
+        earlier = F.pad(logits, (self._columns - 1, 0)).unfold(2, self._columns, 1).mT
+        return earlier + self.hindsight(hidden).mT.unflatten(1, (-1, self._columns))
+
+    def _taps(self, hidden: Tensor, dilation: int) -> Tensor:
+        """Three frames side by side for each frame of [batch, T, channels]."""
+        frames = hidden.shape[1]
+        ahead = dilation if self._columns == 1 else 0
+        padded = F.pad(hidden, (0, 0, 2 * dilation - ahead, ahead))
+        return torch.cat([padded[:, tap * dilation :][:, :frames] for tap in range(3)], 2)

@@ -13,6 +13,8 @@ from typing import Any
 
 from raygest import storage
 from raygest.config import Recipe, load_recipe, parse_settings
+from raygest.device import has_usable_gpu
+from raygest.distributed.environment import has_cluster
 from raygest.errors import InputError
 from raygest.runs.folder import IDENTITY, RESULTS, as_stored, default_folders, read_settings
 
@@ -85,7 +87,16 @@ def _named(name: str, settings: Sequence[str]) -> list[RecipeChoice]:
 
 
 def _defaults(settings: Sequence[str]) -> list[RecipeChoice]:
-    return _named("fast", settings)
+    if has_cluster() or has_usable_gpu():
+        choices = [RecipeChoice("fast", load_recipe("fast", settings))]
+        elsewhere = "light"
+    else:
+        choices = [RecipeChoice("light", load_recipe("light", settings), NO_GPU)]
+        elsewhere = "fast"
+    with suppress(InputError):
+        recipe = load_recipe(elsewhere, settings)
+        choices.append(RecipeChoice(elsewhere, recipe, KEPT, only_to_finish=True))
+    return choices + _as_in_0_1("fast", settings)
 
 
 def _as_in_0_1(name: str, settings: Sequence[str]) -> list[RecipeChoice]:

@@ -20,9 +20,9 @@ from raygest.models.network import FrameNetwork, Weights
 from raygest.models.weights import backbone_of, new_network
 from raygest.storage.tensors import read_tensors, write_tensors
 from raygest.training.checkpoints import Checkpoints
-from raygest.training.job import PREDICTION, FoldJob
+from raygest.training.job import PREDICTION, FoldJob, augmented_views
 from raygest.training.loop import train
-from raygest.training.prediction import predict_videos
+from raygest.training.prediction import predict_views
 from raygest.training.status import Notify, Reporter, finished_fold
 from raygest.training.temporal import LabelledFeatures, fit_temporal
 from raygest.training.worker import Worker
@@ -30,6 +30,9 @@ from raygest.training.worker import Worker
 # The cost of a stage, as `FoldJob.stage_costs` counts it, from which compiling pays.
 WORTH_COMPILING_TRAINING = 10_000
 WORTH_COMPILING_PREDICTION = 200_000
+
+TrainingFeatures = dict[int, list[LabelledFeatures]]
+"""The features of `FoldJob.training_views`."""
 
 
 def train_fold(job: FoldJob, worker: Worker, notify: Notify = lambda status: None) -> None:
@@ -41,13 +44,11 @@ def train_fold(job: FoldJob, worker: Worker, notify: Notify = lambda status: Non
 
     network = _fit_frame_network(job, worker, reporter)
     gc.collect()  # The step and its graph refer to each other, and hold most of the GPU's memory.
-    outputs = _predict(job, network, worker, reporter)
+    held_out_outputs, training_features = _predict(job, network, worker, reporter)
     if not worker.group.is_leader:
         return
-    held_out_outputs = outputs[: len(job.test)]
-    training_outputs = outputs[len(job.test) :]
     with worker.hardware.needing_memory_for("the temporal models of the recipe's modes"):
-        sequence_models = _fit_sequence_models(job, training_outputs, worker, reporter)
+        sequence_models = _fit_sequence_models(job, training_features, worker, reporter)
 
     model = Model(job.recipe, job.gestures, network, sequence_models, job.provenance)
     model.save(storage.join(job.folder, "model"))
@@ -63,7 +64,7 @@ def _fit_frame_network(job: FoldJob, worker: Worker, reporter: Reporter) -> Fram
     backbone: Weights | None = None
     if job.initial_weights:
         backbone = read_tensors(job.initial_weights.location)
-    for stage in job.recipe.stages():
+    for stage in job.scaled_recipe.stages():
         torch.manual_seed(job.seed)
         network = new_network(stage, len(job.gestures), backbone)
         hardware = worker.hardware
@@ -94,26 +95,33 @@ def _fit_frame_network(job: FoldJob, worker: Worker, reporter: Reporter) -> Fram
 
 def _predict(
     job: FoldJob, network: FrameNetwork, worker: Worker, reporter: Reporter
-) -> list[Outputs]:
+) -> tuple[list[Outputs], TrainingFeatures]:
+    """The network's outputs for the held-out videos, and its features of the training views."""
     hardware = worker.hardware
     if job.stage_costs()[PREDICTION] < WORTH_COMPILING_PREDICTION:
         hardware = hardware.uncompiled()
     predictor = Predictor(network, job.recipe, hardware)
-    report = partial(reporter.progress, PREDICTION)
-    return predict_videos(predictor, job.predicted_videos, job.recipe, worker, report)
+    training_views = job.training_views()
+    views = job.test_views()
+    for labelled in training_views.values():
+        views += [each.view for each in labelled]
+    outputs = iter(predict_views(predictor, views, worker, partial(reporter.progress, PREDICTION)))
+    held_out = [next(outputs) for _ in job.test]
+    features = {
+        count: [LabelledFeatures(next(outputs).features, each.classes) for each in labelled]
+        for count, labelled in training_views.items()
+    }
+    return held_out, features
 
 
 def _fit_sequence_models(
-    job: FoldJob, outputs: Sequence[Outputs], worker: Worker, reporter: Reporter
+    job: FoldJob, features: TrainingFeatures, worker: Worker, reporter: Reporter
 ) -> SequenceModels:
-    recipe = job.recipe
+    recipe = job.scaled_recipe
     classes = [video.classes[:: recipe.store_stride] for video in job.train]
     learnt = SequenceModels(DurationHmm.learn(classes, len(job.gestures)))
     for name in temporal_models(recipe):
-        videos = [
-            LabelledFeatures(output.features, labels)
-            for output, labels in zip(outputs, classes, strict=True)
-        ]
+        videos = features[augmented_views(name)]
         model, curve = fit_temporal(
             name,
             videos,

@@ -4,23 +4,27 @@ import hashlib
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from raygest.config import Recipe
 from raygest.data.dataset import gestures_of
 from raygest.data.folds import Fold
-from raygest.data.plan import IGNORED, LabelledVideo
+from raygest.data.plan import IGNORED, LabelledVideo, VideoView, plan_views
 from raygest.data.provenance import Provenance
 from raygest.data.store import StoredVideo
 from raygest.decoding.modes import temporal_models
 from raygest.errors import InputError
 from raygest.models.networks import network_type
+from raygest.models.temporal import TEMPORAL_MODELS, OnWindows
 
 # Costs are rough, and in training snippets of the 3D network at 112 px. They weigh the progress
 # bar, and decide whether compiling pays.
 PREDICTION_SHARE = 0.27  # Of the cost of training on a snippet.
 TEMPORAL_COST_PER_FRAME = 0.1
+TEMPORAL_COST_PER_STEP = 0.02
 PREDICTION = "prediction"
 
 
@@ -30,6 +34,13 @@ class InitialWeights:
 
     location: str
     provenance: Provenance = field(default_factory=Provenance)
+
+
+class LabelledView(NamedTuple):
+    """A view of a training video, with the class of each of its frames."""
+
+    view: VideoView
+    classes: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,25 +100,57 @@ class FoldJob:
         identity = json.dumps([self.recipe.seed, self.name, self.repeat])
         return int.from_bytes(hashlib.sha256(identity.encode()).digest()[:4])
 
-    @property
-    def predicted_videos(self) -> list[StoredVideo]:
-        """The held-out videos, then the training ones if a temporal model needs their features."""
-        videos = list(self.test.values())
-        if temporal_models(self.recipe):
-            videos += [video.stored for video in self.train]
-        return videos
+    @cached_property
+    def scaled_recipe(self) -> Recipe:
+        """The recipe, with its training lengths for this fold's amount of labelled video."""
+        labelled = sum(int(np.sum(video.classes != IGNORED)) for video in self.train)
+        return self.recipe.scaled_to(labelled / self.recipe.store_fps)
+
+    def test_views(self) -> list[VideoView]:
+        """The held-out videos as they are."""
+        return [VideoView.plain(video, self.recipe) for video in self.test.values()]
+
+    def training_views(self) -> dict[int, list[LabelledView]]:
+        """What the temporal models learn from, by their `views`. At 0, videos are as they are."""
+        found = {}
+        for count in {augmented_views(name) for name in temporal_models(self.recipe)}:
+            videos = self.train * max(1, count)
+            stored = [video.stored for video in videos]
+            if count:
+                views = plan_views(stored, self.recipe, self.seed)
+            else:
+                views = [VideoView.plain(video, self.recipe) for video in stored]
+            found[count] = [
+                LabelledView(view, video.classes[view.positions])
+                for view, video in zip(views, videos, strict=True)
+            ]
+        return dict(sorted(found.items()))
 
     def stage_costs(self) -> dict[str, float]:
         """The cost of each frame network's training, of predicting, and of each temporal model."""
-        recipe = self.recipe
+        recipe = self.scaled_recipe
         costs = {}
         for stage in recipe.stages():
             costs[stage.network] = stage.steps * stage.batch_size * _snippet_cost(stage)
-        frames = sum(len(video.frames) for video in self.predicted_videos) / recipe.store_stride
+        frames = sum(len(view.positions) for view in self.test_views())
+        for views in self.training_views().values():
+            frames += sum(len(view.classes) for view in views)
         costs[PREDICTION] = frames * PREDICTION_SHARE * _snippet_cost(recipe)
+        training_frames = sum(len(video.classes) for video in self.train) / recipe.store_stride
         for name in temporal_models(recipe):
-            costs[name] = frames * TEMPORAL_COST_PER_FRAME * recipe.temporal_effort
+            training = TEMPORAL_MODELS[name].training
+            if isinstance(training, OnWindows):
+                cost = training.steps * TEMPORAL_COST_PER_STEP
+            else:
+                cost = training_frames * TEMPORAL_COST_PER_FRAME
+            costs[name] = cost * recipe.temporal_effort
         return costs
+
+
+def augmented_views(temporal_model: str) -> int:
+    """How many augmented views of each video a temporal model learns from, if any."""
+    training = TEMPORAL_MODELS[temporal_model].training
+    return training.views if isinstance(training, OnWindows) else 0
 
 
 def _snippet_cost(recipe: Recipe) -> float:

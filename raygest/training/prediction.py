@@ -2,39 +2,50 @@
 
 import itertools
 from collections.abc import Callable, Generator, Sequence
+from functools import partial
 
 import numpy as np
+import torch
+from torch import Tensor
 
-from raygest.config import Recipe
 from raygest.data.batches import PredictionBatches
-from raygest.data.store import StoredVideo
+from raygest.data.plan import VideoView
 from raygest.decoding.decoder import Outputs
 from raygest.inference.predictor import Predictor
+from raygest.training.augmentation import warp
 from raygest.training.worker import Worker
 
 
-def predict_videos(
+def predict_views(
     predictor: Predictor,
-    videos: Sequence[StoredVideo],
-    recipe: Recipe,
+    views: Sequence[VideoView],
     worker: Worker,
     report: Callable[[float], None],
 ) -> list[Outputs]:
-    """The outputs for every video. Workers take videos in turn, so each is predicted once."""
+    """The outputs for every view. Workers take views in turn, so each is predicted once."""
     group = worker.group
-    mine = videos[group.rank :: group.size]
-    lengths = [len(video.frames[:: recipe.store_stride]) for video in mine]
-    total = sum(lengths)
+    mine = views[group.rank :: group.size]
+    source = PredictionBatches(mine, predictor.size)
 
-    def pictures() -> Generator[np.ndarray, None, None]:
-        blocks = worker.loader(PredictionBatches(mine, recipe))
-        rows = itertools.chain.from_iterable(block["pixels"] for block in blocks)
-        for done, picture in enumerate(rows):
-            report(done / total)
+    def all_pictures() -> Generator[np.ndarray, None, None]:
+        blocks = (block["pixels"] for block in worker.loader(source))
+        for done, picture in enumerate(itertools.chain.from_iterable(blocks)):
+            report(done / source.frames)
             yield picture
 
-    source = pictures()
-    outputs = [predictor.whole(itertools.islice(source, length)) for length in lengths]
-    source.close()
+    pictures = all_pictures()
+    outputs = []
+    for view in mine:
+        transform = None if view.affine is None else partial(_warped, affine=view.affine)
+        own_pictures = itertools.islice(pictures, len(view.positions))
+        outputs.append(predictor.whole(own_pictures, transform=transform))
+    pictures.close()
     by_rank = group.gather(outputs)
-    return [by_rank[number % group.size][number // group.size] for number in range(len(videos))]
+    return [by_rank[number % group.size][number // group.size] for number in range(len(views))]
+
+
+def _warped(pixels: Tensor, affine: np.ndarray) -> Tensor:
+    """Bytes [frames, size, size, 3], all under one affine map."""
+    on_device = torch.tensor(affine, device=pixels.device)
+    planes = warp(pixels[None], on_device[None], size=pixels.shape[1])[0]
+    return planes.round_().to(torch.uint8).permute(0, 2, 3, 1)

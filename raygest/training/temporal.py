@@ -10,8 +10,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from raygest.data.plan import IGNORED
-from raygest.models.temporal import OnWholeVideos, TemporalModel
+from raygest.models.temporal import OnWholeVideos, OnWindows, TemporalModel
 from raygest.training.curves import Curve, curve_of
+from raygest.training.step import warm_cosine
 
 Example = tuple[Tensor, Tensor]
 """A video's standardised features [1, channels, frames] and its classes [frames]."""
@@ -48,8 +49,12 @@ def fit_temporal(
         for features, classes in videos
     ]
     training = model.design.training
-    rounds = math.ceil(effort * training.epochs)
-    round_losses = _on_whole_videos(model, examples, gestures, training, random)
+    if isinstance(training, OnWindows):
+        rounds = math.ceil(effort * training.steps)
+        round_losses = _on_windows(model, examples, training, steps=rounds, random=random)
+    else:
+        rounds = math.ceil(effort * training.epochs)
+        round_losses = _on_whole_videos(model, examples, gestures, training, random)
     losses = torch.zeros(rounds, device=device)
     # Autotuning would start anew for every length of video.
     with torch.backends.cudnn.flags(enabled=True, benchmark=False):
@@ -67,6 +72,38 @@ def _learn_standardisation(model: TemporalModel, videos: Sequence[LabelledFeatur
     deviation = np.sqrt(variance + 0.01 * np.mean(variance) + 1e-12)
     model.mean.copy_(torch.from_numpy(mean))
     model.deviation.copy_(torch.from_numpy(deviation))
+
+
+def _on_windows(
+    model: TemporalModel,
+    examples: Sequence[Example],
+    training: OnWindows,
+    *,
+    steps: int,
+    random: np.random.Generator,
+) -> Iterator[Tensor]:
+    """Trains on windows of the videos, laid end to end, and yields the loss of each step."""
+    features = torch.cat([features[0].T for features, _ in examples])
+    classes = torch.cat([classes for _, classes in examples])
+    labelled = np.flatnonzero(classes.cpu().numpy() != IGNORED)
+    if len(labelled) == 0:  # The views have missed every label.
+        labelled = np.arange(len(classes))
+    window = np.arange(training.frames) - training.frames // 2
+    column_offsets = np.arange(1 - model.design.columns, 1)[:, None]
+    optimiser = torch.optim.AdamW(model.parameters(), weight_decay=0.05, fused=True)
+    for step in range(steps):
+        frames = random.choice(labelled, (training.windows_per_step, 1)) + window
+        truth = classes[(frames[:, None] + column_offsets) % len(classes)]
+        logits = model.network(features[frames % len(classes)].mT)
+        total = F.cross_entropy(
+            logits, truth, ignore_index=IGNORED, reduction="sum", label_smoothing=0.1
+        )
+        loss = total / (truth != IGNORED).sum().clamp(min=1)
+        optimiser.param_groups[0]["lr"] = training.learning_rate * warm_cosine(step, steps)
+        optimiser.zero_grad()
+        loss.backward()
+        optimiser.step()
+        yield loss.detach()
 
 
 def _on_whole_videos(

@@ -72,7 +72,11 @@ def test_damage_anywhere_in_a_stored_file_is_harmless(tmp_path):
 def test_real_frames_and_labels_match_a_plain_decode(reference, tmp_path, decoder, trial):
     task = reference / "jigsaws/Suturing"
     recording = next(r for r in read_dataset(str(task)).recordings if r.name == trial)
-    clip, _ = ensure_stored(str(tmp_path), Recipe(decoder=decoder, store_fps=5), recording)
+    clip, _ = ensure_stored(
+        str(tmp_path),
+        Recipe(decoder=decoder, store_fps=5, region="centre", crop_beyond_centre=True),
+        recording,
+    )
     assert clip.frames.tolist() == list(range(0, recording.frames, 6))
 
     with av.open(recording.video) as container:

@@ -104,7 +104,7 @@ def test_a_temporal_network_sees_as_far_as_it_says(learnt, name):
 def test_a_decoder_keeps_to_its_look_ahead_when_answers_are_close(learnt, mode, fps, monkeypatch):
     monkeypatch.setattr(hmm, "EVIDENCE_PER_SECOND", fps)
     monkeypatch.setattr(hmm, "SWITCH_ODDS", 1)
-    route = Route.of(mode, Recipe(fps=fps))
+    route = Route.of(mode, Recipe(fps=fps, causal_evidence=fps))
     known = 60
     changed = []
     for one, future in itertools.pairwise(random_outputs(100, seed=seed) for seed in range(20)):

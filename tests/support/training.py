@@ -9,6 +9,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import patch
 
+import numpy as np
 import torch
 import torch.distributed as dist
 
@@ -18,7 +19,10 @@ from raygest.data.batches import TrainingBatches, in_process, steps_of, worker_r
 from raygest.data.dataset import read_dataset
 from raygest.data.folds import make_folds
 from raygest.data.store import ensure_stored
+from raygest.data.video import decode
+from raygest.decoding.modes import Route
 from raygest.device import Hardware
+from raygest.inference.model import Model
 from raygest.models.networks import network_type
 from raygest.models.weights import new_network
 from raygest.training.fold import train_fold
@@ -60,6 +64,38 @@ def finish(job, **options):
 
 def weights_of(job):
     return storage.read_bytes(storage.join(job.folder, "model", "weights.safetensors"))
+
+
+def bounded_routes(recipe):
+    routes = {mode: Route.of(mode, recipe) for mode in recipe.modes}
+    return {mode: route for mode, route in routes.items() if route.look_ahead_seconds is not None}
+
+
+def labels_at(segments, frames):
+    each_frame = [s.label for s in segments for _ in range(s.start_frame, s.end_frame)]
+    return [each_frame[frame] for frame in frames]
+
+
+def require_equal_labels(job, video):
+    """The held-out video gets the fold's labels from its file, and from a stream, on time."""
+    model = Model.read(f"{job.folder}/model")
+    table = storage.read_table(f"{job.folder}/predictions.parquet").to_pandas()
+    frames = list(decode(video, video.name))
+    outputs = model.predict_frames(iter(frames), job.recipe.modes)
+    for mode, route in bounded_routes(job.recipe).items():
+        rows = table[table["mode"] == mode]
+        assert labels_at(model.segments(outputs, mode), rows.frame) == rows.predicted.tolist(), mode
+        stream = model.stream(mode=mode)
+        settled = []
+        for frame in frames:
+            settled += stream.push(frame.picture, frame.seconds).newly_settled
+            due = np.sum(rows.seconds <= frame.seconds - route.look_ahead_seconds - 0.1)
+            assert len(settled) >= due, mode
+        settled += stream.finish().newly_settled
+        assert [estimate.label for estimate in settled] == rows.predicted.tolist(), mode
+        assert [estimate.seconds for estimate in settled] == rows.seconds.tolist(), mode
+        expected = model.labels(outputs.outputs, mode).probabilities
+        assert np.allclose([estimate.probabilities for estimate in settled], expected, atol=2e-3)
 
 
 def on_workers(count, function, *arguments):

@@ -16,7 +16,7 @@ from raygest.errors import InputError, RecipeError
 from raygest.inference.model import Model
 from raygest.inference.predictor import Predictor
 from raygest.models.weights import new_network
-from raygest.training.prediction import predict_videos
+from raygest.training.prediction import predict_views
 from raygest.training.status import finished_fold
 from raygest.training.worker import ProcessGroup, Worker
 from tests.support.training import CPU, TINY, finish, fold_job, on_workers, weights_of
@@ -28,11 +28,11 @@ def predictions_of(job):
 
 def predict_as_a_group(job):
     torch.manual_seed(0)
-    predictor, counts = Predictor(new_network(TINY, 4), TINY, CPU, batch=4), []
-    outputs = predict_videos(
-        predictor, list(job.test.values()), TINY, Worker(CPU, ProcessGroup.current()), counts.append
-    )
-    return np.concatenate([output.probabilities for output in outputs]), len(counts)
+    predictor = Predictor(new_network(TINY, 4), TINY, CPU, batch=4)
+    shares = []
+    worker = Worker(CPU, ProcessGroup.current())
+    outputs = predict_views(predictor, job.test_views(), worker, shares.append)
+    return np.concatenate([output.probabilities for output in outputs]), len(shares)
 
 
 def steps_taken(job):
@@ -132,7 +132,7 @@ def test_the_demo_learns_motion_and_nothing_else(tmp_path):
     job = finish(fold_job(data, tmp_path / "fold", recipe))
     model, clip = Model.read(storage.join(job.folder, "model")), job.test["A1"]
     truth = read_dataset(data).recordings[0].labels_at(clip.frames, clip.seconds)
-    frames = np.stack([picture[2:34, 8:40] for picture in clip.read(range(len(truth)))])
+    frames = np.stack([*clip.read(range(len(truth)))])
 
     def accuracy(order):
         outputs = Predictor(model.network, recipe, CPU).whole(frames[order])

@@ -96,12 +96,24 @@ def test_half_precision_follows_the_plain_path(manifest, tmp_path, dtype):
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_graph_replays_follow_the_plain_path(manifest, tmp_path):
-    job = fold_job(
-        manifest, tmp_path / "fold", TINY.updated({"size": 64, "epochs": 6, "learning_rate": 1e-4})
-    )
-    plain = take_steps(job, CPU, 12).losses
-    assert take_steps(job, Hardware.best("cuda"), 12).losses == pytest.approx(plain, rel=0.1)
+@pytest.mark.parametrize("kernels", ["torch", "triton"])
+def test_a_compiled_graph_follows_the_plain_path(manifest, tmp_path, kernels):
+    """In the first gradients, and in the weights' change over 3 direct steps and 7 replays."""
+    keys = {"size": 64, "width": 8, "epochs": 6, "learning_rate": 1e-5, "kernels": kernels}
+    job = fold_job(manifest, tmp_path / "fold", TINY.updated(keys))
+    gpu = Hardware.best("cuda", precision="fp32")
+
+    def flat(tensors):
+        return torch.cat([tensors[name].cpu().flatten() for name in start.gradients])
+
+    start = take_steps(job, CPU, 0)
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        first, tenth = take_steps(job, gpu, 1), take_steps(job, gpu, 10)
+    plain_first, plain_tenth = take_steps(job, CPU, 1), take_steps(job, CPU, 10)
+    assert relative_error(flat(first.gradients), flat(plain_first.gradients)) < 2e-2
+    change = flat(tenth.state) - flat(start.state)
+    assert relative_error(change, flat(plain_tenth.state) - flat(start.state)) < 0.2
+    assert tenth.losses == pytest.approx(plain_tenth.losses, rel=1e-2)
 
 
 @pytest.mark.slow

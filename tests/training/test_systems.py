@@ -11,7 +11,7 @@ import torch
 from raygest import storage
 from raygest.config import load_recipe
 from raygest.data.dataset import read_dataset
-from raygest.decoding.modes import MODES, Route
+from raygest.decoding.modes import MODES
 from raygest.decoding.rl_agent import run_episode
 from raygest.inference.model import Model
 from raygest.inference.predictor import Predictor
@@ -26,7 +26,14 @@ from raygest.training.rl_agent import fit_policy
 from raygest.training.status import finished_fold
 from raygest.training.temporal import fit_temporal
 from tests.support.numerics import noisy_video, resnet3d
-from tests.support.training import CPU, finish, fold_job, weights_of
+from tests.support.training import (
+    CPU,
+    bounded_routes,
+    finish,
+    fold_job,
+    require_equal_labels,
+    weights_of,
+)
 
 SMALL = {
     "size": 16,
@@ -46,6 +53,7 @@ SYSTEMS = {
     "tcn": {},
     "tcn_rl": {},
     "best": {"width": 4},
+    "light": {"width": 4, "snippets_per_epoch": 64, "temporal_effort": 0.05},
 }
 
 
@@ -90,11 +98,6 @@ def test_no_stage_learns_from_held_out_labels(system, manifest, tmp_path):
     assert weights_of(finish(system_job(name, scrambled, tmp_path / "fold"))) == weights_of(job)
 
 
-def bounded_routes(recipe):
-    routes = {mode: Route.of(mode, recipe) for mode in recipe.modes}
-    return {mode: route for mode, route in routes.items() if route.look_ahead_seconds is not None}
-
-
 def test_frames_beyond_the_look_ahead_change_nothing(system):
     """From pixels to labels. Later frames are changed, and so is their number."""
     _, job = system
@@ -119,9 +122,18 @@ def test_frames_beyond_the_look_ahead_change_nothing(system):
         assert np.allclose(first.probabilities[:answers], second.probabilities[:answers], atol=1e-4)
 
 
+def test_a_stream_and_a_file_get_the_folds_labels_in_every_bounded_mode(system, manifest):
+    name, job = system
+    if name == "paper":
+        pytest.skip("paper_kinetics has the same modes, on a network that is narrow here")
+    require_equal_labels(job, Path(manifest).with_name("A1.mp4"))
+
+
 @pytest.mark.parametrize(
     ("name", "effort"),
     [
+        ("dilated_causal", 0.15),
+        ("dilated", 0.15),
         ("st_cnn", 0.2),
         ("tcn_causal", 0.1),
         ("tcn_10", 0.1),
@@ -140,7 +152,7 @@ def test_a_temporal_model_learns(name, effort):
     )
     assert curve[-1][1] < 0.8 * curve[0][1]
     assert (
-        score(videos[4][1], model.probabilities(videos[4][0])[:, :, 0].argmax(1))["accuracy"] > 65
+        score(videos[4][1], model.probabilities(videos[4][0])[:, :, -1].argmax(1))["accuracy"] > 65
     )
 
 

@@ -90,6 +90,7 @@ def test_a_stream_gives_the_offline_probabilities(folder, held_out, keys):
 
 def test_a_stream_of_oblong_pixels_gives_the_offline_probabilities(folder, tmp_path):
     model = api.load(folder)
+    model.recipe = model.recipe.updated({"region": "centre"})  # Other regions are shares.
     path = write_numbered(tmp_path / "a.mp4", 5, 1365, fps=5, pixel_aspect=Fraction(1, 2))
     outputs = model.predict_frames(video.decode(path, "a"), ["snippet"]).outputs
     offline = pytest.approx(outputs.probabilities[:, :, -1], abs=1e-4)
@@ -253,7 +254,7 @@ def test_onnx_runtime_agrees_with_pytorch(folder, tmp_path):
     facts = {
         key: json.loads(value) for key, value in session.get_modelmeta().custom_metadata_map.items()
     }
-    assert (facts["gestures"], facts["centre_crop"], facts["frame_offsets_seconds"][0]) == (
+    assert (facts["gestures"], facts["resize_both_sides"], facts["frame_offsets_seconds"][0]) == (
         model.gestures,
         24,
         -3,

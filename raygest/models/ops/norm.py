@@ -99,9 +99,17 @@ class _SharedStockNorm(BatchNorm):
             self.register_buffer(name, getattr(stock, name))
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.training or self.running_mean is not None:
-            return super().forward(x)
-        return F.batch_norm(x, None, None, self.weight, self.bias, training=True, eps=self.eps)
+        if self.training:
+            return self._by_shared_statistics(x)
+        return F.batch_norm(
+            x,
+            self.running_mean,
+            self.running_var,
+            self.weight,
+            self.bias,
+            training=self.running_mean is None,
+            eps=self.eps,
+        )
 
     def _track(self, mean: Tensor, variance: Tensor) -> None:
         if self.running_mean is None:
