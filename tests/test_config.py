@@ -1,7 +1,9 @@
 import pytest
 
 from raygest.config import SHIPPED, Recipe, load_recipe, read_toml, recipe_names
+from raygest.decoding.modes import require_known
 from raygest.errors import InputError
+from tests.support.commands import raygest
 
 
 @pytest.mark.parametrize("name", recipe_names())
@@ -46,6 +48,25 @@ def test_a_recipe_from_a_windows_editor_is_read(tmp_path):
 def test_a_bad_setting_is_named(setting, message):
     with pytest.raises(InputError, match=message):
         load_recipe("fast", [setting])
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        (["network=4d"], "network is '4d', but should be one of light, 3d"),
+        (["modes=window,windo"], "modes has 'windo', but the modes are snippet, window"),
+        (["modes=window_5fps", "fps=2", "snippet_fps=2"], "fps to be a multiple of 5"),
+        (["modes=window_5fps", "fps=10", "temporal=dilated"], "needs fps=5 or temporal=none"),
+    ],
+)
+def test_a_network_or_mode_that_cannot_run_is_named(settings, message):
+    with pytest.raises(InputError, match=message):
+        require_known(load_recipe("fast", settings), "fast")
+
+
+def test_check_looks_up_networks_and_modes(manifest):
+    assert "network is '4d'" in raygest("check", manifest, "--set=network=4d", status=2)
+    assert "No problems" in raygest("check", manifest, "--set=modes=lstm")
 
 
 def test_an_unknown_recipe_lists_the_known_ones():

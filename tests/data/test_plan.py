@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from raygest.config import load_recipe
 from raygest.data import batches
 from raygest.data.batches import in_process, worker_rows
-from raygest.data.plan import IGNORED, LabelledVideo, plan_epoch
+from raygest.data.plan import IGNORED, LabelledVideo, plan_epoch, plan_views
 from raygest.data.store import StoredVideo
 from tests.support.training import TINY, batches_of, fold_job
 
@@ -74,6 +74,16 @@ def test_workers_divide_a_batch_without_parting_pairs(case):
     shares = [worker_rows(batch, rank, workers) for rank in range(workers)]
     assert np.concatenate(shares).tolist() == list(range(batch))
     assert all(rows[0] % 2 == 0 for rows in shares)
+
+
+def test_views_come_whole_and_in_order_for_any_block_size(manifest, tmp_path, monkeypatch):
+    job = fold_job(manifest, tmp_path / "fold")
+    views = plan_views([video.stored for video in job.train], TINY, seed=0) + job.test_views()
+    expected = np.stack([each for view in views for each in view.stored.read(view.positions)])
+    for frames in (7, 150, 9999):
+        monkeypatch.setattr(batches, "BLOCK_BYTES", frames * expected[0].nbytes)
+        blocks = in_process(batches.PredictionBatches(views, TINY.size))
+        assert np.array_equal(np.concatenate([block["pixels"] for block in blocks]), expected)
 
 
 def test_the_stream_is_the_same_for_any_block_size_and_first_step(manifest, tmp_path, monkeypatch):

@@ -1,5 +1,6 @@
 import pytest
 
+from raygest.config import Recipe
 from raygest.errors import InputError
 from raygest.runs.folder import claim
 
@@ -16,9 +17,9 @@ def test_the_same_settings_find_the_same_folder(home):
 
 
 def test_other_settings_are_refused(tmp_path):
-    claimed(tmp_path / "run", recipe={"epochs": 3})
+    claimed(tmp_path / "run", recipe=Recipe(epochs=3).model_dump())
     with pytest.raises(InputError, match=r"other settings \(recipe.epochs was 3, not 4\)"):
-        claimed(tmp_path / "run", recipe={"epochs": 4})
+        claimed(tmp_path / "run", recipe=Recipe(epochs=4).model_dump())
 
 
 def test_a_folder_of_other_files_is_left_alone(tmp_path):

@@ -1,11 +1,13 @@
 import csv
 import gc
 import io
+import itertools
 import json
 import socket
 import subprocess
 import sys
 import threading
+import time
 import tracemalloc
 from fractions import Fraction
 from pathlib import Path
@@ -20,13 +22,14 @@ import torch
 import raygest as api
 from raygest import storage
 from raygest.data import video
-from raygest.data.framing import ProportionalScaler
+from raygest.data.framing import ProportionalScaler, framing_for
 from raygest.data.live import live_samples
 from raygest.errors import InputError
 from raygest.inference.outputs import Segment
 from raygest.inference.writers import as_spreadsheet, as_webvtt
 from raygest.models.normalisation import IMAGENET
 from raygest.models.weights import new_network
+from raygest.workflows.predict import predict_live
 from tests.support.commands import raygest, raygest_json
 from tests.support.servers import wait_for
 from tests.support.videos import number_in, write, write_numbered
@@ -231,6 +234,50 @@ def test_a_slow_consumer_gets_every_time_and_the_newest_pictures(tmp_path):
     assert [sample.number for sample in first + rest] == list(range(30))
     assert [number_in(sample.pixels) for sample in rest[-3:]] == [27, 28, 29]
     assert len({id(sample.pixels) for sample in rest}) == 4
+
+
+@pytest.mark.parametrize(
+    "keys", [{}, {"fps": 10}, {"network": "light"}, {"network": "scnn", "fps": 10}], ids=str
+)
+def test_skipped_frames_change_neither_the_motion_nor_the_clock(folder, held_out, keys):
+    """The answers that are still computed are those of a stream that skipped nothing."""
+    model = api.load(folder)
+    model.recipe = model.recipe.updated(keys)
+    if "network" in keys:
+        model.network = new_network(model.recipe, 4)
+    sampler = video.Sampler(model.recipe.fps, framing_for(model.recipe))
+    samples = list(sampler.over(video.decode(held_out, "A1")))[:90]
+    steady = model.stream(mode="lag")
+    expected = [steady.take([sample]) for sample in samples]
+
+    hurried = model.stream(mode="lag")
+    settled = []
+    for start, end in itertools.pairwise([0, 9, 10, 15, 60, 64, 65, 90]):
+        update = hurried.catch_up(samples[start:end])
+        wanted = expected[end - 1]
+        assert update.current.seconds == wanted.current.seconds
+        assert update.current.probabilities == pytest.approx(wanted.current.probabilities, abs=1e-5)
+        assert (update.settled or [0])[0] == (wanted.settled or [0])[0]
+        settled += update.newly_settled
+    settled += hurried.finish().newly_settled
+    assert [estimate.seconds for estimate in settled] == [sample.seconds for sample in samples]
+
+
+def test_a_source_that_outruns_the_model_is_still_settled_whole(folder, held_out, monkeypatch):
+    monkeypatch.setattr("raygest.data.live._paced", lambda frames: frames)
+    model = api.load(folder)
+    updates = []
+    for update, skipped in predict_live(model, str(held_out), "snippet"):
+        updates.append((update, skipped))
+        time.sleep(0.2)
+    offline = model.predict_frames(video.decode(held_out, "A1"), ["snippet"])
+    assert sum(skipped for _, skipped in updates) > len(offline.frames) / 2
+    settled = [estimate.seconds for update, _ in updates for estimate in update.newly_settled]
+    assert settled == offline.seconds.tolist()
+    for update, _ in updates:
+        row = settled.index(update.current.seconds)
+        expected = offline.outputs.probabilities[row, :, -1]
+        assert update.current.probabilities == pytest.approx(expected, abs=1e-4)
 
 
 def test_a_stream_url_is_followed(tmp_path):
