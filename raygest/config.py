@@ -83,8 +83,8 @@ class Recipe(BaseModel):
     """Share of each target that is spread over all gestures."""
     balance: float = Field(default=0.5, ge=0, le=1)
     """0 draws gestures as often as they occur, 1 draws all equally often."""
-    crop: Literal["anywhere", "corners"] = "anywhere"
-    """Where a training crop may lie. `corners` is the paper's 13 positions."""
+    crop: Literal["anywhere", "corners", "around"] = "anywhere"
+    """Where training crops lie: `corners` is the paper's 13 places, `around` near the region."""
     crop_beyond_centre: bool = False
     """With `region=centre`, training crops range over the whole picture, as in the paper."""
     jitter: float = Field(default=1, ge=0, le=2)

@@ -124,19 +124,26 @@ class _Jitter:
         Where a crop reaches past the picture, the picture's edge is repeated.
         """
         side = self.recipe.stored_side
-        pairs = SCALE_PAIRS[self.random.integers(len(SCALE_PAIRS), size=self.count)]
-        crop = self.recipe.padded_size * SCALES[pairs]
-        if self.recipe.crop == "corners":
-            place = self.random.choice(CORNERS, self.count)
-        else:
-            place = self.random.random((self.count, 2))
-        middle = crop / 2 + place * (extent - crop)
+        crop, middle = self._sizes_and_middles(extent)
         corner = np.clip(np.rint(middle - side / 2), 0, extent - side).astype(int)
         angle = self._uniform(0.2)[:, 0]
         rotation = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
         linear = rotation.transpose(2, 0, 1) * crop[:, None] / side
         shift = 2 * (middle - corner) / side - 1
         return corner, np.dstack([linear, shift]).astype(np.float32)
+
+    def _sizes_and_middles(self, extent: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each crop's width and height, and the place of its middle, in stored pixels."""
+        if self.recipe.crop == "around":
+            crop = self.recipe.size * np.exp(self._uniform(0.2)).repeat(2, axis=1)
+            return crop, extent / 2 + self.recipe.size * self._uniform(0.06, columns=2)
+        pairs = SCALE_PAIRS[self.random.integers(len(SCALE_PAIRS), size=self.count)]
+        crop = self.recipe.padded_size * SCALES[pairs]
+        if self.recipe.crop == "corners":
+            place = self.random.choice(CORNERS, self.count)
+        else:
+            place = self.random.random((self.count, 2))
+        return crop, crop / 2 + place * (extent - crop)
 
     def colours(self) -> np.ndarray:
         gain = np.exp(self._uniform(0.35) + self._uniform(0.1, columns=3))

@@ -28,6 +28,9 @@ WORKERS = {
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
     "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "120",
     "THP_MEM_ALLOC_ENABLE": "1",  # Huge pages for torch's large CPU tensors.
+    # glibc would hand a small network's tensors back to the system after every step.
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(256 << 20),
 }
 
 

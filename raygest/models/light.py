@@ -3,7 +3,6 @@
 from typing import Self
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from raygest.config import Recipe
@@ -14,11 +13,12 @@ from raygest.models.ops.convolution import channels_last
 from raygest.models.ops.norm import BatchNorm, fold_batch_norms
 
 FEATURES = 96
-BLUR_PIXELS = 4
 # Inputs are squashed, so that faint motion counts nearly as much as that of a bright instrument.
 # A difference of this size, about 12 levels of 255, gives half of the largest input.
 HALF_SATURATION = 0.2
 COLOUR_WEIGHT = 0.1
+# How a picture looks differs between users more than how it moves, so training mostly hides it.
+PICTURE_DROPOUT = 0.75
 
 
 class LightCnn(FrameNetwork):
@@ -35,7 +35,7 @@ class LightCnn(FrameNetwork):
         super().__init__(recipe, gestures)
         width = recipe.width
         self.body = nn.Sequential(
-            _unit(8, width, kernel=6, stride=4),
+            _unit(7, width, kernel=6, stride=4),
             _unit(width, 2 * width, kernel=3, stride=2),
             _unit(2 * width, 2 * width, kernel=3, stride=1),
             _unit(2 * width, 3 * width, kernel=3, stride=2),
@@ -47,7 +47,7 @@ class LightCnn(FrameNetwork):
 
     def features(self, snippets: Tensor) -> Tensor:
         """96 features of the newest frame."""
-        maps = self.body(_input_planes(snippets))
+        maps = self.body(self._input_planes(snippets))
         return self.neck(maps.mean((2, 3)))
 
     def prepare_for_training(self, recipe: Recipe, hardware: Hardware) -> None:
@@ -58,17 +58,18 @@ class LightCnn(FrameNetwork):
         """A channels-last copy whose convolutions have absorbed their batch norms."""
         return channels_last(fold_batch_norms(super().frozen()))
 
-
-def _input_planes(snippets: Tensor) -> Tensor:
-    """Eight planes of the newest frame: its motion over four spans, its edges and its colours."""
-    red, green, blue = snippets.unbind(1)
-    grey = (red + green).add_(blue).div_(3)
-    newest = grey[:, -1:]
-    blurred = F.interpolate(F.avg_pool2d(newest, BLUR_PIXELS), grey.shape[2:], mode="bilinear")
-    colours = COLOUR_WEIGHT * snippets[:, :, -1]
-    planes = torch.cat([newest - grey[:, :-1], newest - blurred, colours], 1)
-    squashed = planes / planes.abs().add_(HALF_SATURATION)
-    return squashed.contiguous(memory_format=torch.channels_last)
+    def _input_planes(self, snippets: Tensor) -> Tensor:
+        """Seven planes of the newest frame: its motion over four spans, and its colours."""
+        red, green, blue = snippets.unbind(1)
+        grey = (red + green).add_(blue).div_(3)
+        motion = grey[:, -1:] - grey[:, :-1]
+        picture = COLOUR_WEIGHT * snippets[:, :, -1]
+        if self.training:
+            is_shown = torch.rand(len(picture), 1, 1, 1, device=picture.device) > PICTURE_DROPOUT
+            picture = picture * is_shown
+        planes = torch.cat([motion, picture], 1)
+        squashed = planes / planes.abs().add_(HALF_SATURATION)
+        return squashed.contiguous(memory_format=torch.channels_last)
 
 
 def _unit(inputs: int, outputs: int, *, kernel: int, stride: int) -> nn.Module:
