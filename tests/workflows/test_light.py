@@ -138,3 +138,24 @@ def test_two_workers_learn_what_one_does(desk, tmp_path):
     assert set(one) == set(two) == {"loss", "loss_dilated", "loss_dilated_causal"}
     for name, curve in one.items():
         assert np.mean(two[name], 0) == pytest.approx(np.mean(curve, 0), rel=0.1)
+
+
+def test_gestures_that_differ_only_in_how_they_look_are_learnt(tmp_path):
+    rows = ["video,user,start_seconds,end_seconds,label"]
+    tools = {"red": (200, 60, 60), "green": (60, 200, 60), "blue": (60, 60, 200)}
+    for user in "AB":
+        random = np.random.default_rng(ord(user))
+        order = [tool for _ in range(3) for tool in random.permutation(list(tools))]
+        pictures = random.integers(80, 100, (len(order) * 4 * FPS, 48, 64, 3), np.uint8)
+        for picture, tool in zip(pictures, np.repeat(order, 4 * FPS), strict=True):
+            picture[12:36, 20:44] = tools[tool]
+        timed = [(number / FPS, picture) for number, picture in enumerate(pictures)]
+        write_timed(tmp_path / f"{user}.mp4", timed, FPS)
+        rows += [f"{user}.mp4,{user},{4 * n},{4 * n + 4},{tool}" for n, tool in enumerate(order)]
+        if user == "A":
+            truth = np.repeat(order, 4 * FPS)
+    (tmp_path / "manifest.csv").write_text("\n".join(rows))
+    job = finish(fold_job(tmp_path, tmp_path / "fold", load_recipe("light")))
+    table = storage.read_table(f"{job.folder}/predictions.parquet").to_pandas()
+    lag = table[table["mode"] == "lag"]
+    assert np.mean(lag.predicted == truth[lag.frame]) > 0.9
