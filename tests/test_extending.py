@@ -13,12 +13,14 @@ from raygest import storage
 from raygest.data.dataset import read_dataset
 from raygest.decoding.decoder import Decoder, Labels
 from raygest.decoding.modes import MODES, Mode, Route
+from raygest.errors import InputError
 from raygest.inference.model import Model
 from raygest.inference.predictor import Predictor
 from raygest.models.network import FrameNetwork
 from raygest.models.networks import NETWORKS
 from raygest.models.normalisation import Normalisation
 from raygest.models.ops.norm import share_statistics
+from raygest.models.weights import backbone_of
 from tests.support.commands import raygest
 from tests.support.numerics import relative_error
 from tests.support.training import (
@@ -171,3 +173,37 @@ def test_every_kind_of_stock_batch_norm_can_be_shared():
     for shared, alone in zip(on_workers(2, normalised_twice)[0], normalised_twice(), strict=True):
         torch.testing.assert_close(shared[0], alone[0][::2])
         torch.testing.assert_close(shared[1:], alone[1:])
+
+
+class FeatureDecoder(Decoder):
+    """Labels a frame by the largest of its first features."""
+
+    @classmethod
+    def look_ahead(cls, timing):
+        return 0
+
+    def push(self, outputs):
+        return Labels.likeliest(outputs.features[:, : self.learnt.gestures].astype(np.float32))
+
+
+class Tied(Toy):
+    def __init__(self, recipe, gestures):
+        super().__init__(recipe, gestures)
+        self.fc = self.second
+
+
+def test_shared_layers_are_saved_and_a_decoder_gets_features(manifest, tmp_path, monkeypatch):
+    monkeypatch.setitem(NETWORKS, "toy", Tied)
+    monkeypatch.setitem(MODES, "pair", Mode(FeatureDecoder))
+    job = finish(fold_job(manifest, tmp_path / "fold", TOY.updated({"epochs": 1})))
+    require_equal_labels(job, Path(manifest).with_name("A1.mp4"))
+    assert "fc.weight" in backbone_of(Model.read(f"{job.folder}/model").network.state_dict())
+
+
+def test_a_batch_norm_with_a_forward_of_its_own_is_not_replaced():
+    class Activated(nn.BatchNorm2d):
+        def forward(self, x):
+            return super().forward(x).relu()
+
+    with pytest.raises(InputError, match="Activated has a forward of its own"):
+        share_statistics(nn.Sequential(Activated(3)))

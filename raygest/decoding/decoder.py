@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -70,6 +70,9 @@ class Decoder:
     whole video, and streams a frame at a time. A subclass defines `look_ahead` and `push`, also
     `finish` if it holds frames back, and has a row in `MODES`.
     """
+
+    reads_features: ClassVar[bool] = True
+    """A decoder that reads only probabilities says so, and a long video then takes less memory."""
 
     def __init__(self, timing: Timing, recipe: Recipe, learnt: SequenceModels) -> None:
         self.timing = timing

@@ -22,9 +22,11 @@ ROWS_AT_ONCE = 512  # Of a long push, so that the work stays in the cache.
 class LagDecoder(Decoder):
     """Labels a frame by its posterior, given all that is known 3 s later."""
 
+    reads_features = False
+
     def __init__(self, timing: Timing, recipe: Recipe, learnt: SequenceModels) -> None:
         super().__init__(timing, recipe, learnt)
-        self._transitions = Transitions(learnt.hmm)
+        self._transitions = Transitions(learnt.hmm, recipe.fps / timing.fps)
         self._lag = self.look_ahead(timing)
         self._oldest_age = oldest_age(timing)
         # When a frame settles, so many frames up to it still lack some of their answers.
@@ -124,6 +126,8 @@ class CausalDecoder(LagDecoder):
 class OfflineDecoder(Decoder):
     """Labels a frame by its posterior, given the whole video."""
 
+    reads_features = False
+
     def __init__(self, timing: Timing, recipe: Recipe, learnt: SequenceModels) -> None:
         super().__init__(timing, recipe, learnt)
         self._window = WindowDecoder(timing, recipe, learnt)
@@ -142,7 +146,7 @@ class OfflineDecoder(Decoder):
         """Labels all frames."""
         answers = Labels.joined([*self._answers, self._window.finish()])
         evidence = _likelihoods(answers.probabilities, EVIDENCE_PER_SECOND, self.timing)
-        transitions = Transitions(self.learnt.hmm)
+        transitions = Transitions(self.learnt.hmm, self.recipe.fps / self.timing.fps)
         priors = _priors(transitions, transitions.start, evidence)
         posterior = np.empty(answers.probabilities.shape)
         future = np.ones_like(transitions.start)

@@ -71,6 +71,11 @@ class Route:
         return two_sided if waits_for_the_end else causal
 
     @property
+    def needs_features(self) -> bool:
+        """Whether it reads the frame network's features, besides its probabilities."""
+        return self.temporal is not None or self.mode.decoder.reads_features
+
+    @property
     def thinning(self) -> int:
         """It labels one in so many of the frames that the network answers for."""
         return round(self.recipe.fps / (self.mode.fps or self.recipe.fps))

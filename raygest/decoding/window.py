@@ -10,6 +10,8 @@ from raygest.decoding.sequence_models import SequenceModels
 class SnippetDecoder(Decoder):
     """Labels a frame by its own row's newest column."""
 
+    reads_features = False
+
     @classmethod
     def look_ahead(cls, timing: Timing) -> int:
         """It needs no later row."""
@@ -22,6 +24,8 @@ class SnippetDecoder(Decoder):
 
 class WindowDecoder(Decoder):
     """Labels a frame by the mean of all columns that describe it, in its row and later ones."""
+
+    reads_features = False
 
     def __init__(self, timing: Timing, recipe: Recipe, learnt: SequenceModels) -> None:
         super().__init__(timing, recipe, learnt)

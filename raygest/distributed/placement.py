@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 
 from raygest.config import Recipe
 from raygest.errors import InputError
+from raygest.models.networks import network_type
 from raygest.text import counted
 
 GIB = 1 << 30
@@ -65,8 +66,10 @@ def step_bytes(recipe: Recipe, workers: int) -> float:
     """A generous estimate of the memory that one worker's step needs in 16-bit precision."""
     pixels = math.ceil(recipe.batch_size / workers) * recipe.size**2
     width = recipe.width / 64
-    weights = 1.5 * GIB * width**2
-    activations = 12 * GIB * width * pixels / (32 * 224**2)
+    # Measured on the 3D network. Cheaper networks save less in memory than in arithmetic.
+    share = math.sqrt(network_type(recipe).cost)
+    weights = 1.5 * GIB * share * width**2
+    activations = 12 * GIB * share * width * pixels / (32 * 224**2)
     return weights + activations
 
 

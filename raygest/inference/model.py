@@ -24,7 +24,7 @@ from raygest.inference.predictor import Predictor
 from raygest.inference.stream import Stream
 from raygest.models.network import FrameNetwork
 from raygest.models.networks import network_type
-from raygest.storage.tensors import below, prefixed, read_tensors, write_tensors
+from raygest.storage.tensors import below, prefixed, read_tensors, snapshot, write_tensors
 
 FORMAT = 2  # Format 1 differs only in that its recipe lacks the later keys.
 CARD = "model.json"
@@ -102,7 +102,7 @@ class Model:
 
     def predict_frames(self, frames: Iterator[Frame], modes: Sequence[str]) -> VideoOutputs:
         """The frame network's outputs for a video, with all that the modes need."""
-        needs_features = any(Route.of(mode, self.recipe).temporal for mode in modes)
+        needs_features = any(Route.of(mode, self.recipe).needs_features for mode in modes)
         with self._busy:  # The predictor remembers the video's latest frames.
             return predict_frames(
                 frames, self._predictor, self.recipe, with_features=needs_features
@@ -140,7 +140,7 @@ class Model:
     def save(self, folder: str) -> None:
         """Writes the model's two files."""
         tensors = prefixed("network", self.network.state_dict()) | self.sequence_models.tensors()
-        write_tensors(storage.join(folder, WEIGHTS), tensors)
+        write_tensors(storage.join(folder, WEIGHTS), snapshot(tensors))  # Layers may share them.
         card = {
             "format": FORMAT,
             "gestures": self.gestures,

@@ -57,9 +57,10 @@ class Transitions:
     A gesture is entered at one of its states, and left from its last.
     """
 
-    def __init__(self, hmm: DurationHmm) -> None:
-        mean = hmm.mean_frames
-        ideal_length = mean**2 / (hmm.deviation_frames**2 + mean)
+    def __init__(self, hmm: DurationHmm, frames_per_step: float = 1) -> None:
+        mean = hmm.mean_frames / frames_per_step
+        deviation = hmm.deviation_frames / frames_per_step
+        ideal_length = mean**2 / (deviation**2 + mean)
         length = np.clip(np.rint(ideal_length), 1, STATES).astype(int)
         self._leave = np.minimum(length / mean, 0.9)[:, None]
         self._entry = np.eye(STATES)[STATES - length]

@@ -17,7 +17,6 @@ from raygest.models.network import FrameNetwork, Weights
 from raygest.models.networks import network_type
 
 IMAGENET_REPOSITORY = "timm/resnet18.tv_in1k"  # torchvision's ResNet-18 weights.
-CLASSIFIERS = ("fc.", "head.")
 UNREADABLE = (
     SafetensorError,
     pickle.UnpicklingError,
@@ -33,7 +32,9 @@ def read_backbone(init: str) -> Weights:
     """The tensors of `imagenet` or of a weights file, without their classifier."""
     location = _imagenet_file() if init == "imagenet" else storage.absolute(init)
     with storage.reading(location) as path:
-        return backbone_of(_read_tensors(path, init))
+        backbone = backbone_of(_read_tensors(path, init))
+    # Other projects call their classifier `fc`.
+    return {name: tensor for name, tensor in backbone.items() if not name.startswith("fc.")}
 
 
 def backbone_of(state: Weights) -> Weights:
@@ -41,7 +42,7 @@ def backbone_of(state: Weights) -> Weights:
     backbone = {}
     for key, tensor in state.items():
         name = key.removeprefix("module.")
-        if not name.startswith(CLASSIFIERS) and not name.endswith("num_batches_tracked"):
+        if not name.startswith("head.") and not name.endswith("num_batches_tracked"):
             backbone[name] = tensor.float().contiguous()
     return backbone
 

@@ -92,6 +92,12 @@ def read_settings(folder: str) -> dict[str, Any] | None:
     return settings
 
 
+def began_under_0_1(folder: str) -> bool:
+    """Whether a run folder is one of release 0.1.0, whose recipes had no `region`."""
+    record = storage.read_json(storage.join(folder, IDENTITY), FORMAT, ("settings",))
+    return "region" not in record["settings"].get("recipe", {})
+
+
 @contextmanager
 def claim(out: str | None, title: str, settings: Mapping[str, Any]) -> Iterator[RunFolder]:
     """The folder for these settings: new, or as an earlier attempt with the same ones left it."""

@@ -5,7 +5,7 @@ read a recipe without the later keys.
 """
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import PurePath
@@ -13,14 +13,27 @@ from typing import Any
 
 from raygest import storage
 from raygest.config import Recipe, load_recipe, parse_settings
+from raygest.decoding.modes import require_known
 from raygest.device import has_usable_gpu
 from raygest.distributed.environment import has_cluster
 from raygest.errors import InputError
-from raygest.runs.folder import IDENTITY, RESULTS, as_stored, default_folders, read_settings
+from raygest.runs.folder import (
+    IDENTITY,
+    RESULTS,
+    as_stored,
+    began_under_0_1,
+    default_folders,
+    read_settings,
+)
+from raygest.runs.models import is_model, load
 
 NO_GPU = "This machine has no usable GPU, so the recipe is light; --recipe names another."
 KEPT = "The run keeps the recipe that it began with."
-KEPT_FROM_0_1 = "The run began under raygest 0.1.0, so it keeps region=centre."
+RESUMED = "Resuming the unfinished run of the recipe {0}; --recipe {1} starts a new one."
+KEPT_FROM_0_1 = (
+    "The run began under raygest 0.1.0, so it keeps region=centre; a new --out starts a new one."
+)
+FOR_THE_SETTINGS = "The recipe is {0}, which these settings are for; --recipe names another."
 
 
 @dataclass(frozen=True)
@@ -33,6 +46,8 @@ class RecipeChoice:
     """What the user is told if it is chosen."""
     only_to_finish: bool = False
     """Whether it is only chosen for an unfinished run."""
+    only_from_0_1: bool = False
+    """Whether it is only chosen for a run that release 0.1.0 began."""
 
     @property
     def title(self) -> str:
@@ -48,6 +63,7 @@ def recipe_choices(
     With `out`, only the one that is meant for that folder.
     """
     name = name or os.environ.get("RAYGEST_RECIPE")
+    out = storage.absolute(out) if out else None
     earlier = _recipe_in(out) if out else None
     if earlier and not name:
         recipe = earlier.updated(parse_settings(settings), "--set")
@@ -57,7 +73,10 @@ def recipe_choices(
     choices = _named(name, settings) if name else _defaults(settings)
     if not out:
         return choices
-    return [choice for choice in choices if choice.recipe == earlier][:1] or choices[:1]
+    for choice in choices:
+        if choice.recipe == earlier and (not choice.only_from_0_1 or began_under_0_1(out)):
+            return [choice]
+    return choices[:1]
 
 
 def choice_with_a_run(
@@ -74,6 +93,8 @@ def choice_with_a_run(
             if choice.only_to_finish and storage.is_file(storage.join(folder, RESULTS)):
                 continue
             with suppress(InputError):  # Another run's damaged folder, or another recipe's options.
+                if choice.only_from_0_1 and not began_under_0_1(folder):
+                    continue
                 wanted = as_stored(settings_under(choice.recipe))
                 stored = read_settings(folder) or {}
                 if all(stored.get(key) == value for key, value in wanted.items()):
@@ -87,27 +108,46 @@ def _named(name: str, settings: Sequence[str]) -> list[RecipeChoice]:
 
 
 def _defaults(settings: Sequence[str]) -> list[RecipeChoice]:
-    if has_cluster() or has_usable_gpu():
-        choices = [RecipeChoice("fast", load_recipe("fast", settings))]
-        elsewhere = "light"
+    """The default that suits the machine, unless the settings only suit the other one."""
+    has_gpus = has_cluster() or has_usable_gpu()
+    usual, other = ("fast", "light") if has_gpus else ("light", "fast")
+    recipes = {}
+    for name in (usual, other):
+        with suppress(InputError):
+            recipe = load_recipe(name, settings)
+            require_known(recipe, name)
+            recipes[name] = recipe
+    implied = _implied_by(parse_settings(settings))
+    if other in recipes and (implied == other or usual not in recipes):
+        choices = [RecipeChoice(other, recipes[other], FOR_THE_SETTINGS.format(other))]
     else:
-        choices = [RecipeChoice("light", load_recipe("light", settings), NO_GPU)]
-        elsewhere = "fast"
-    with suppress(InputError):
-        recipe = load_recipe(elsewhere, settings)
-        choices.append(RecipeChoice(elsewhere, recipe, KEPT, only_to_finish=True))
+        choices = [RecipeChoice(usual, load_recipe(usual, settings), "" if has_gpus else NO_GPU)]
+        if other in recipes:
+            note = RESUMED.format(other, usual)
+            choices.append(RecipeChoice(other, recipes[other], note, only_to_finish=True))
     return choices + _as_in_0_1("fast", settings)
+
+
+def _implied_by(keys: Mapping[str, Any]) -> str | None:
+    """The default recipe for the network that `--set` names, or whose weights it names."""
+    network = keys.get("network")
+    init = keys.get("init", "random")
+    if network is None and init != "random":
+        network = load(init).recipe.network if is_model(init) else "3d"
+    if network is None:
+        return None
+    return "light" if network == "light" else "fast"
 
 
 def _as_in_0_1(name: str, settings: Sequence[str]) -> list[RecipeChoice]:
     try:
-        return [RecipeChoice(name, load_recipe(name, settings, as_in_0_1=True), KEPT_FROM_0_1)]
+        recipe = load_recipe(name, settings, as_in_0_1=True)
     except InputError:
         return []
+    return [RecipeChoice(name, recipe, KEPT_FROM_0_1, only_from_0_1=True)]
 
 
-def _recipe_in(out: str) -> Recipe | None:
-    folder = storage.absolute(out)
+def _recipe_in(folder: str) -> Recipe | None:
     storage.require_reachable(folder)
     settings = read_settings(folder)
     if settings is None:

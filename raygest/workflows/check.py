@@ -41,8 +41,17 @@ def describe(dataset: Dataset) -> dict[str, Any]:
 def _check_names(recipe_keys: Mapping[str, Any]) -> None:
     """Looks up the network and the modes. The tables need torch, so shipped choices are spared."""
     recipe = Recipe().model_copy(update=recipe_keys)
-    shipped = [load_recipe(name) for name in recipe_names()]
-    if all((recipe.network, recipe.modes) != (each.network, each.modes) for each in shipped):
-        from raygest.decoding.modes import require_names
+    shipped = [_routes_of(load_recipe(name)) for name in recipe_names()]
+    if _routes_of(recipe) in shipped:
+        return
+    from raygest.decoding.modes import require_known, require_names
 
+    is_whole_recipe = len(recipe_keys) == len(Recipe.model_fields)
+    if is_whole_recipe:
+        require_known(recipe, "recipe")
+    else:
         require_names(recipe, "recipe")
+
+
+def _routes_of(recipe: Recipe) -> tuple[object, ...]:
+    return recipe.network, recipe.modes, recipe.temporal, recipe.fps, recipe.snippet_fps

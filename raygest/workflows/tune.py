@@ -14,6 +14,7 @@ from raygest.data.folds import Fold, grouped_folds
 from raygest.data.provenance import fingerprints_of
 from raygest.decoding.modes import require_known
 from raygest.distributed.cluster import connected
+from raygest.distributed.placement import step_bytes
 from raygest.distributed.search import Candidate, Searches, run_searches
 from raygest.errors import InputError, RaygestError
 from raygest.metrics.scores import TITLES, headline_mode
@@ -237,7 +238,7 @@ def _metric(written: str | None, recipe: Recipe) -> str:
     if mode not in recipe.modes or metric not in TITLES:
         raise InputError(
             f"--metric {written}: expected one of {', '.join(recipe.modes)}, '/', "
-            f"and one of {', '.join(TITLES)}"
+            f"and one of {', '.join(TITLES)}; --set modes=... scores other modes"
         )
     return f"{mode}/{metric}"
 
@@ -246,4 +247,5 @@ def _largest(recipes: Sequence[Recipe]) -> Recipe:
     """A recipe that needs as much memory as any combination of these."""
     keys = ("size", "batch_size", "width")
     largest = {key: max(getattr(recipe, key) for recipe in recipes) for key in keys}
-    return recipes[0].model_copy(update=largest)
+    variants = [recipe.model_copy(update=largest) for recipe in recipes]
+    return max(variants, key=partial(step_bytes, workers=1))

@@ -68,7 +68,26 @@ def test_a_run_that_began_on_another_kind_of_machine_is_finished(place, request,
     storage.write_bytes(begin("fast", data="damaged").path("run.json"), b"{")
     assert chosen().name == "light"
     run = begin("fast")
-    assert (chosen().name, chosen().note) == ("fast", recipe_choice.KEPT)
+    assert (chosen().name, chosen().note) == ("fast", recipe_choice.RESUMED.format("fast", "light"))
     assert chosen(settings=["seed=1"]).name == "light"
     storage.write_bytes(run.path("results.json"), b"{}")
     assert chosen().name == "light"
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [["bootstrap=true"], ["fps=10", "modes=window_5fps"], ["init=kinetics.pth"], ["network=2d"]],
+)
+def test_settings_that_are_for_the_3d_recipe_get_it(settings):
+    choice = chosen(settings=settings)
+    assert choice.recipe == load_recipe("fast", settings)
+    assert "The recipe is fast" in choice.note
+
+
+def test_a_model_to_start_from_gets_the_recipe_of_its_network(trained):
+    assert chosen(settings=[f"init={trained.folder}/model"]).name == "fast"
+
+
+def test_a_new_run_on_the_centre_is_not_taken_for_an_old_one():
+    begin("quick", recipe=load_recipe("quick", as_in_0_1=True).model_dump())
+    assert chosen("quick").recipe.region == "whole"

@@ -11,6 +11,7 @@ import torch.distributed as dist
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from raygest.errors import InputError
 from raygest.models.ops.convolution import Network
 
 STOCK_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
@@ -127,6 +128,11 @@ def share_statistics(network: nn.Module) -> None:
         if isinstance(module, BatchNorm):
             module.shared = True
         elif isinstance(module, STOCK_NORMS):
+            if type(module).forward is not nn.BatchNorm2d.forward:
+                raise InputError(
+                    f"--workers: the network's {type(module).__name__} has a forward of its own, "
+                    "so its statistics cannot be shared; use one worker"
+                )
             network.set_submodule(name, _SharedStockNorm(module))
 
 
