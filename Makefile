@@ -14,7 +14,8 @@ demo: setup
 	RAYGEST_DATA= $(BIN)/raygest louo --recipe demo
 
 test: setup
-	$(BIN)/pytest -m 'not slow'
+	OMP_NUM_THREADS=1 $(BIN)/pytest -m 'not slow and not ray' -n logical --maxprocesses 4 --dist loadfile
+	$(BIN)/pytest -m 'ray and not slow'
 
 test-cluster: setup
 	$(BIN)/pytest -m slow

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import jobs, networks, usage
+from benchmarks import growth, jobs, networks, usage
 from benchmarks.bench import Bench, Row
 from raygest.config import Recipe, load_recipe
 from raygest.device import Hardware
@@ -24,6 +24,7 @@ SECTIONS = {
     "study": jobs.study,
     "prediction": usage.prediction,
     "files": usage.files,
+    "growth": growth.growth,
     "listing": usage.listing,
 }
 ONLY_3D = ("training", "inference", "latency")  # Their baseline is the stock 3D network.

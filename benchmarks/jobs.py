@@ -109,8 +109,7 @@ def looped_videos(bench: Bench, name: str, *, count: int, seconds: float) -> Pat
     manifest = ["video,annotation,user"]
     for number in range(count):
         with av.open(str(folder / f"{number}.avi"), "w") as target:
-            target.metadata["title"] = f"{name} {number}"  # So that no two are the same file.
-            _loop(bench.dataset.recordings[0].video, target, seconds)
+            _loop(bench.dataset.recordings[0].video, target, seconds, stills=number)
         manifest.append(f"{number}.avi,labels.csv,{min(number, 1)}")
     (folder / "manifest.csv").write_text("\n".join(manifest))
     return folder
@@ -120,7 +119,8 @@ def _results(run: Path) -> dict[str, Any]:
     return json.loads((run / "results.json").read_text())
 
 
-def _loop(video: str, target: "av.container.OutputContainer", seconds: float) -> None:
+def _loop(video: str, target: "av.container.OutputContainer", seconds: float, stills: int) -> None:
+    """It begins with so many repeats of the first picture, so that no two copies are the same."""
     stream = None
     written = 0
     while True:
@@ -138,6 +138,8 @@ def _loop(video: str, target: "av.container.OutputContainer", seconds: float) ->
                     packet.pts = packet.dts = written
                     target.mux(packet)
                     written += 1
+                if written <= stills:
+                    break
 
 
 def _ends_soon(process: psutil.Popen) -> bool:

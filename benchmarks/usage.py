@@ -75,8 +75,14 @@ def files(bench: Bench) -> Iterator[Row]:
             (labels / f"{number}.txt").write_text("\n".join(each_frame))
         run = bench.scratch / f"{count} run"
         write_run(run, {f"video {number}": str(number % 8) for number in range(count)}, GESTURES)
-        for command in (["check", data], ["score", labels, labels], ["report", run]):
-            yield Row(f"{command[0]}, {count} videos", raygest(bench, *command).seconds, "s")
+        commands = {
+            "check": ["check", data],
+            "check again": ["check", data],
+            "score": ["score", labels, labels],
+            "report": ["report", run],
+        }
+        for what, command in commands.items():
+            yield Row(f"{what}, {count} videos", raygest(bench, *command).seconds, "s")
         yield Row(f"report.html, {count} videos", (run / "report.html").stat().st_size / 1e6, "MB")
         shutil.rmtree(data)
 
@@ -84,13 +90,11 @@ def files(bench: Bench) -> Iterator[Row]:
 def listing(bench: Bench) -> Iterator[Row]:
     """`check` of tiny videos, put below the S3 prefix in RAYGEST_BENCHMARK_S3 for the time."""
     prefix = f"{os.environ['RAYGEST_BENCHMARK_S3'].rstrip('/')}/{bench.scratch.name}"
-    tiny = bench.scratch / "tiny.mp4"
-    black = np.zeros((16, 16, 3), np.uint8)
-    write_timed(tiny, [(number / 5, black) for number in range(5)], fps=5)
 
     def upload(number: int) -> None:
-        free_box = b"\0\0\0\x0cfree" + number.to_bytes(4)  # Makes each copy a different file.
-        storage.write_bytes(f"{prefix}/{number}.mp4", tiny.read_bytes() + free_box)
+        noise = np.random.default_rng(number).integers(256, size=(16, 16, 3), dtype=np.uint8)
+        with storage.writing(f"{prefix}/{number}.mp4") as path:
+            write_timed(path, [(frame / 5, noise) for frame in range(5)], fps=5)
 
     try:
         storage.write_bytes(f"{prefix}/labels.txt", b"1 5 G1")

@@ -14,4 +14,7 @@ COPY jobs jobs
 RUN pip install --no-cache-dir '.[rl]'
 
 USER 1000
+# GKE mounts NVIDIA's driver here. NVIDIA's own runtime adds the parts that are asked for.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64 PATH=$PATH:/usr/local/nvidia/bin
+ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
 ENV RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=disabled:

@@ -38,7 +38,9 @@ file_mounts: # Not the whole folder, which may hold data and keys.
   ~/raygest/jobs: jobs
 rsync_exclude: ["**/__pycache__"]
 setup_commands:
-  - sudo apt-get update && sudo apt-get install --yes python3-venv python3-dev g++
+  - >- # A new Ubuntu updates itself, and holds apt's locks meanwhile.
+    for attempt in $(seq 60); do sudo apt-get update && break; sleep 10; done;
+    sudo apt-get -o DPkg::Lock::Timeout=600 install --yes python3-venv python3-dev g++
   - python3 -m venv ~/venv && ~/venv/bin/pip install ~/raygest
   - >-
     grep -q RAYGEST_HOME ~/.profile || echo 'export PATH=~/venv/bin:$PATH RAYGEST_HOME=s3://YOUR_BUCKET/raygest

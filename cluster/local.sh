@@ -19,6 +19,14 @@ start() {
     unset RAY_ADDRESS
     export RAY_AUTH_MODE=token RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0
     export RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=disabled: RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S=0
+    # Ray's processes talk to each other over HTTP, with their token.
+    no_proxy="localhost,127.0.0.1,::1,${no_proxy:-${NO_PROXY:-}}"
+    export no_proxy="${no_proxy%,}" NO_PROXY="${no_proxy%,}"
+    cpus= # Ray does not see a limit from SLURM or taskset. A later --num-cpus overrides this one.
+    if command -v nproc >/dev/null; then
+        allowed="$(env -u OMP_NUM_THREADS -u OMP_THREAD_LIMIT nproc)"
+        [ "$allowed" = "$(nproc --all)" ] || cpus="--num-cpus=$allowed"
+    fi
     ray get-auth-token --generate >/dev/null 2>&1
 
     # Ray probes the clouds' metadata addresses unless its home has this file. The rest of that home is yours.
@@ -28,7 +36,7 @@ start() {
     echo '{}' >"$state/home/ray_bootstrap_config.yaml"
 
     set -m # A head that fails ends its whole process group, which must not be the caller's.
-    HOME="$state/home" nohup ray start --head --block "$@" >"$state/log" 2>&1 </dev/null &
+    HOME="$state/home" nohup ray start --head --block $cpus ${1+"$@"} >"$state/log" 2>&1 </dev/null &
     set +m
     echo $! >"$state/pid"
     until grep -q 'Ray runtime started' "$state/log"; do
@@ -50,7 +58,7 @@ stop() {
 }
 
 case "${1:-}" in
-start) start "${@:2}" ;;
+start) shift && start ${1+"$@"} ;;
 stop) stop ;;
 *)
     echo "usage: $0 start [options of ray start] | stop" >&2

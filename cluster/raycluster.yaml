@@ -1,4 +1,5 @@
-# For KubeRay 1.6 or later. Replace YOUR_IMAGE. The secret `raygest` holds RAYGEST_HOME and any AWS_* or MLFLOW_*.
+# For KubeRay 1.6 or later. Replace YOUR_IMAGE. The secret `raygest-env` holds RAYGEST_HOME and any AWS_* or MLFLOW_*.
+# KubeRay keeps the Ray token in a secret that has the cluster's own name, so leave that name free.
 apiVersion: ray.io/v1
 kind: RayCluster
 metadata:
@@ -16,7 +17,7 @@ spec:
         containers:
           - name: head
             image: YOUR_IMAGE
-            envFrom: [{ secretRef: { name: raygest } }]
+            envFrom: [{ secretRef: { name: raygest-env } }]
             resources:
               limits: { cpu: "4", memory: 16Gi }
   workerGroupSpecs:
@@ -31,6 +32,6 @@ spec:
           containers:
             - name: worker
               image: YOUR_IMAGE
-              envFrom: [{ secretRef: { name: raygest } }]
+              envFrom: [{ secretRef: { name: raygest-env } }]
               resources:
                 limits: { cpu: "14", memory: 56Gi, nvidia.com/gpu: "1" }

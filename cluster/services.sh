@@ -20,14 +20,16 @@ trap 'kill $(jobs -p) 2>/dev/null; wait' EXIT
 
 weed server -s3 -dir="$folder/s3" -ip=127.0.0.1 -ip.bind=127.0.0.1 -s3.port.iceberg=0 -master.peers=none \
     -master.telemetry=false -master.volumeSizeLimitMB=256 -volume.max=0 >"$folder/s3.log" 2>&1 &
+s3=$!
 MLFLOW_SERVER_ENABLE_JOB_EXECUTION=false mlflow server --host 127.0.0.1 --port 5000 --workers 1 \
     --backend-store-uri "sqlite:///$folder/mlflow.db" --artifacts-destination s3://raygest/mlflow \
     >"$folder/mlflow.log" 2>&1 &
+mlflow=$!
 python3 -c '
 from raygest.storage.s3 import client
 if not any(bucket["Name"] == "raygest" for bucket in client().list_buckets()["Buckets"]):
     client().create_bucket(Bucket="raygest")'
 echo "Ready. In another shell, run: . $folder/env"
-wait -n
+while kill -0 "$s3" 2>/dev/null && kill -0 "$mlflow" 2>/dev/null; do sleep 1; done
 echo "A server has stopped; see the logs in $folder" >&2
 exit 1

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from raygest.workflows.trainable import trainable
 
 __all__ = ["InputError", "RaygestError", "load", "trainable"]
-__version__ = "0.1.0"
+__version__ = "0.2.0.dev0"
 
 _HOMES = {"load": "raygest.runs.models", "trainable": "raygest.workflows.trainable"}
 

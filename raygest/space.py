@@ -14,7 +14,7 @@ from raygest.errors import InputError
 
 MAX_GRID = 10_000
 # These decide what is scored, so candidates must agree on them.
-FIXED = ("camera", "modes", "chosen_on")
+FIXED = ("camera", "fps", "modes", "chosen_on")
 
 
 class Range(BaseModel):
@@ -78,10 +78,7 @@ def read_space(name: str) -> Space:
     location = storage.absolute(name)
     keys: dict[str, list[Any] | Range] = {}
     for key, written in read_toml(location).items():
-        if key in FIXED:
-            raise InputError(
-                f"{location}: {key} decides what is scored, so cannot be searched; use --set"
-            )
+        require_searchable(key, location)
         values = _values(key, written, location)
         to_check = _choices_or_bounds(values)
         if not to_check:
@@ -92,6 +89,14 @@ def read_space(name: str) -> Space:
     if not keys:
         raise InputError(f"{location}: names no key to search")
     return Space(location, keys)
+
+
+def require_searchable(key: str, source: str) -> None:
+    """Refuses a key in which candidates must agree. `source` is what the error blames."""
+    if key in FIXED:
+        raise InputError(
+            f"{source}: {key} decides what is scored, so cannot be searched; use --set"
+        )
 
 
 def is_whole(key: str) -> bool:
@@ -117,7 +122,7 @@ def _range(key: str, written: dict[str, Any], location: str) -> Range:
         ) from None
     is_empty = span.low >= span.high
     is_bad_log = span.log and (span.low <= 0 or span.step)
-    steps_backwards = span.step is not None and span.step < 0
+    steps_backwards = span.step is not None and span.step <= 0
     if is_empty or is_bad_log or steps_backwards:
         raise InputError(
             f"{location}: {key} needs low < high and a step above 0; with log, low > 0 and no step"

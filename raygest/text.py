@@ -65,9 +65,21 @@ def clock(seconds: float) -> str:
     return f"{hours:02}:{minutes:02}:{milliseconds / 1000:06.3f}"
 
 
+def size(count: float) -> str:
+    """A number of bytes in MB or GB."""
+    return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:.0f} MB"
+
+
 def look_ahead(seconds: float | None) -> str:
     """A mode's look-ahead as tables show it. None means that it needs the whole video."""
     return "video" if seconds is None else f"{seconds:g} s"
+
+
+def examples(names: Iterable[object], most: int = 3) -> str:
+    """The first few names in quotes, and how many more there are."""
+    quoted = [repr(str(name)) for name in names]
+    shown = ", ".join(quoted[:most])
+    return f"{shown} and {len(quoted) - most} more" if len(quoted) > most else shown
 
 
 def counted(number: int, singular: str, plural: str | None = None) -> str:

@@ -33,9 +33,16 @@ def home(tmp_path, monkeypatch):
     return tmp_path / "home"
 
 
+@pytest.fixture(autouse=True)
+def real_videos_are_checked_once(request, tmp_path_factory, monkeypatch):
+    if "reference" in request.fixturenames:
+        folder = str(tmp_path_factory.getbasetemp().parent / "checked")
+        monkeypatch.setattr("raygest.data.inspection.inspections_folder", lambda: folder)
+
+
 @pytest.fixture(scope="session")
 def reference():
-    """A folder of files that cannot be shipped: jigsaws/, formats/ and metric_vectors.json."""
+    """The folder of real data and schemas, which are not shipped. See docs/architecture.md."""
     from tests.support.servers import require
 
     require("RAYGEST_TEST_REFERENCE" in os.environ, "RAYGEST_TEST_REFERENCE is not set")
@@ -103,3 +110,16 @@ def trained(manifest, tmp_path_factory):
     return finish(
         fold_job(manifest, tmp_path_factory.mktemp("trained") / "fold", TINY.updated(keys))
     )
+
+
+@pytest.fixture
+def without_ray(monkeypatch):
+    from tests.support.without_ray import leave_out_ray
+
+    leave_out_ray(monkeypatch)
+
+
+@pytest.fixture
+def study(manifest, tmp_path):
+    """A copy of the generated videos' folder, to be changed."""
+    return Path(shutil.copytree(Path(manifest).parent, tmp_path / "study"))

@@ -29,8 +29,8 @@ from raygest.models.resnet3d_sliding import SlidingResNet3D
 from raygest.runs.folder import claim, read_results
 from raygest.storage import lock, s3
 from raygest.tracking import recorder as recording
+from raygest.tracking.connection import connect
 from raygest.tracking.recorder import Recorder
-from raygest.tracking.runs import connect
 from raygest.training.job import FoldJob
 from raygest.training.step import Step
 from tests.support.commands import raygest
@@ -273,7 +273,7 @@ def test_a_read_only_bucket_is_named_and_nothing_is_said_to_be_cleared(
     manifest, bucket, s3_proxy, monkeypatch
 ):
     require(shutil.which("weed"), "moto accepts any key")
-    storage.write_bytes(f"{bucket}/frames/video.arrow", b"")
+    storage.write_bytes(f"{bucket}/frames/{'0' * 32}-48px-5fps-v2.arrow", b"")
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", "reader")
     monkeypatch.setenv("RAYGEST_HOME", bucket)
     s3.client.cache_clear()
@@ -360,7 +360,7 @@ def test_ctrl_c_does_not_wait_for_an_mlflow_that_hangs(monkeypatch):
 
 
 def test_a_kill_while_the_sqlite_store_is_made_does_not_spoil_it(home):
-    code = "from raygest.tracking.runs import connect; connect()"
+    code = "from raygest.tracking.connection import connect; connect()"
     with subprocess.Popen([sys.executable, "-c", code]) as maker:
         wait_for(lambda: sum(storage.list_files(str(home)).values()) > 100_000)
         maker.kill()

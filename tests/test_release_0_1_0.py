@@ -1,9 +1,7 @@
 """What release 0.1.0 stored opens whole and predicts the same. See fixtures/write_0_1_0.py."""
 
 import json
-import sqlite3
 import tarfile
-from contextlib import closing
 from pathlib import Path
 
 import mlflow.pyfunc
@@ -17,8 +15,8 @@ from raygest.config import LATER_KEYS, load_recipe
 from raygest.data.video import decode
 from raygest.runs.folder import claim
 from raygest.storage.tensors import below, read_tensors
-from raygest.tracking.runs import connect, tracking_uri
-from tests.fixtures.write_0_1_0 import DESK, JOB, MODES
+from raygest.tracking.connection import connect, tracking_uri
+from tests.fixtures.write_0_1_0 import JOB, MODES
 from tests.support.commands import raygest, raygest_json, raygest_process
 from tests.support.numerics import relative_error
 from tests.support.training import labels_at
@@ -28,19 +26,9 @@ CHAMPION = "models:/moves@champion"
 
 @pytest.fixture(autouse=True)
 def desk(tmp_path, home, monkeypatch):
-    """The archive, as if it had been written here."""
+    """The archive, which was written in another folder."""
     with tarfile.open(Path(__file__).parent / "fixtures/0.1.0.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")
-    located = {
-        "experiments": ["artifact_location"],
-        "runs": ["artifact_uri"],
-        "model_versions": ["source", "storage_location"],
-    }
-    with closing(sqlite3.connect(home / "mlflow.db")) as database, database:
-        for table, columns in located.items():
-            for column in columns:
-                update = f"UPDATE {table} SET {column} = replace({column}, ?, ?)"
-                database.execute(update, [str(DESK), str(tmp_path)])
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
 
@@ -89,6 +77,7 @@ def test_a_finished_run_is_reported_and_its_command_finds_it_finished():
     assert Path("finished/results.json").read_bytes() == results
 
 
+@pytest.mark.ray
 def test_an_unfinished_run_is_found_and_ends_as_it_would_have(home):
     """Its command names no recipe and no folder, and would mean `light` for a new run."""
     (run,) = (home / "runs").iterdir()

@@ -3,6 +3,7 @@
 Commands import what they need when they run, so that `--help` answers at once.
 """
 
+import io
 import re
 import signal
 import sys
@@ -39,6 +40,10 @@ for command in (
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Runs a command. A RaygestError ends it with a message and that error's exit status."""
+    if sys.platform == "win32":
+        sys.exit("error: raygest runs on Linux and macOS; on Windows, install it in WSL 2")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A file's name need not be UTF-8.
+        sys.stdout.reconfigure(errors="backslashreplace")
     environment.prepare()
     # `ray job stop` sends SIGTERM, which is to clean up as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -7,6 +7,7 @@ from typer import Argument, Exit, Option
 
 from raygest.cli.options import Data, Json, RecipeName, SetOptions, check_recipe
 from raygest.errors import InputError
+from raygest.text import size
 
 if TYPE_CHECKING:
     from raygest.data.dataset import Dataset
@@ -18,13 +19,15 @@ def check(
     """List the videos, users and gestures of DATA, and every problem with them."""
     from raygest.workflows.check import check_data, describe
 
-    dataset = check_data(data, check_recipe(recipe, settings))
-    description = describe(dataset)
+    dataset, chosen = check_data(data, check_recipe(recipe, settings))
+    description = describe(dataset, chosen)
     if as_json:
         print(json.dumps(description, indent=1))
         raise Exit(InputError.exit_status if dataset.problems else 0)
     if description["videos"]:
         _print_contents(dataset, description)
+        stored = f"size={chosen.size} and store_fps={chosen.store_fps:g}"
+        print(f"Frame store: {size(description['store_bytes'])}, at {stored}")
     for note in dataset.notes:
         print(f"Note: {note}")
     dataset.require_sound()
@@ -47,7 +50,7 @@ def _print_contents(dataset: "Dataset", description: dict[str, Any]) -> None:
 def score(
     truth: Annotated[str, Argument(metavar="TRUTH", help="A label file, or a folder of them.")],
     predicted: Annotated[
-        str, Argument(metavar="PREDICTED", help="Likewise. Folders are matched by file stem.")
+        str, Argument(metavar="PREDICTED", help="Likewise. Folders are matched by name.")
     ],
     fps: Annotated[
         float | None,
@@ -68,27 +71,27 @@ def score(
         return
     rows = scores["videos"] | {"(mean)": scores["summary"]}
     plain_console().print(score_table("Video", rows))
+    for note in scores["notes"]:
+        print(f"Note: {note}")
 
 
 def store(
     clear: Annotated[
-        bool, Option("--clear", help="Delete it all. Jobs rebuild what they need.")
+        bool, Option("--clear", help="Delete raygest's files in them. Jobs rebuild those.")
     ] = False,
 ) -> None:
-    """Show the frame store and this machine's cache of it. Do not clear them while a job runs."""
+    """Show the frame store and this machine's cache of it."""
     from raygest import storage
-    from raygest.data.cache import cache_folder
-    from raygest.data.store import frame_store
+    from raygest.data import store_upkeep
 
     storage.require_reachable(storage.home())
-    for folder in (frame_store(), str(cache_folder())):
-        sizes = storage.list_files(folder)
+    folders = store_upkeep.contents()
+    if clear:
+        store_upkeep.clear()
+    for folder, sizes in folders.items():
         count = sum(name.endswith(".arrow") for name in sizes)
         contents = f"{count} files, {sum(sizes.values()) / 2**30:.2f} GiB"
-        if clear:
-            storage.remove(folder)
-            contents = f"cleared {contents}"
-        print(f"{folder}: {contents}")
+        print(f"{folder}: cleared {contents}" if clear else f"{folder}: {contents}")
 
 
 def report(

@@ -7,6 +7,7 @@ from typer import Option
 from raygest.cli.options import (
     Data,
     Folds,
+    Fresh,
     ModelName,
     OptionalData,
     Out,
@@ -52,6 +53,7 @@ def louo(
     repeats: Repeats = 1,
     workers: Workers = 1,
     register: Register = None,
+    fresh: Fresh = False,
 ) -> None:
     """Train and score a model for each held-out user. Repeat the command to resume it."""
     from raygest.cli.terminal import Terminal
@@ -71,6 +73,7 @@ def louo(
             repeats=repeats,
             workers=workers,
             register=register,
+            fresh=fresh,
         )
         louo(study, terminal)
 
@@ -91,6 +94,7 @@ def tune(
     repeats: Repeats = 1,
     workers: Workers = 1,
     register: Register = None,
+    fresh: Fresh = False,
 ) -> None:
     """Search recipe keys in each fold, then score the winners. Repeat the command to resume it."""
     from raygest.cli.terminal import Terminal
@@ -110,6 +114,7 @@ def tune(
             repeats=repeats,
             workers=workers,
             register=register,
+            fresh=fresh,
         )
         search = Search(
             space=space,
@@ -122,11 +127,11 @@ def tune(
         tune(study, search, terminal)
 
 
-def evaluate(model: ModelName, data: Data, out: Out = None) -> None:
+def evaluate(model: ModelName, data: Data, out: Out = None, fresh: Fresh = False) -> None:
     """Predict and score every video of DATA. Repeat the command to do what is missing."""
     from raygest.cli.terminal import Terminal
 
     with Terminal() as terminal:
         from raygest.workflows.evaluate import evaluate
 
-        evaluate(model, data, out, terminal)
+        evaluate(model, data, out, terminal, fresh=fresh)

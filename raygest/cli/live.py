@@ -54,4 +54,8 @@ def _with_warnings(updates: Updates) -> Iterator[tuple["Update", int]]:
 
 
 def _as_record(estimate: "Estimate") -> dict[str, object]:
-    return {"seconds": estimate.seconds, "label": estimate.label, "confidence": estimate.confidence}
+    return {
+        "seconds": round(estimate.seconds, 6),
+        "label": estimate.label,
+        "confidence": estimate.confidence,
+    }

@@ -1,6 +1,7 @@
 """The commands that use a trained model, with no Ray to start."""
 
 import json
+import sys
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -10,6 +11,7 @@ from raygest import storage
 from raygest.cli import live as live_output
 from raygest.cli.options import Json, ModelName
 from raygest.errors import InputError
+from raygest.text import counted
 
 if TYPE_CHECKING:
     from raygest.inference.outputs import Segment
@@ -118,11 +120,16 @@ def models(
     alias: Annotated[
         str | None, Option(metavar="ALIAS=VERSION", help="Point an alias of NAME at a version.")
     ] = None,
+    restore: Annotated[
+        bool, Option("--restore", help="First add those in the copy in an s3:// RAYGEST_HOME.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """List registered models with their versions, aliases and scores."""
     from raygest.tracking import registry
 
+    if restore:
+        print(f"Restored {counted(registry.restore(), 'version')}.", file=sys.stderr)
     if alias:
         label, _, version = alias.removeprefix("@").partition("=")
         if not name or not version.isdecimal():
@@ -149,7 +156,8 @@ def _print_versions(versions: list[dict[str, Any]]) -> None:
         scores = ["", "", ""]
         if row["scores"]:
             mode = headline_mode(list(row["scores"]))
-            scores = [f"{row['scores'][mode][key]:.1f}" for key in ("accuracy", "edit", "f1_10")]
+            values = map(row["scores"][mode].get, ("accuracy", "edit", "f1_10"))
+            scores = ["" if value is None else f"{value:.1f}" for value in values]
         aliases = " ".join(row["aliases"])
         table.add_row(row["name"], str(row["version"]), aliases, mode, *scores, row["scored_on"])
     plain_console().print(table)

@@ -107,7 +107,9 @@ class Terminal(Display):
             self._bar.stop()
         self._console.file.close()
         if error_type is KeyboardInterrupt:
-            raise RaygestError("interrupted; the same command resumes the run")
+            raise RaygestError(
+                "interrupted; the same command, without any --fresh, resumes the run"
+            )
 
     def say(self, text: str) -> None:
         """Prints a line that stays."""
@@ -164,15 +166,16 @@ class Terminal(Display):
 
     def results(self, results: dict[str, Any], folder: str) -> None:
         """Prints a job's scores, their caveats, and where its outputs are."""
-        from raygest.tracking.runs import shown_uri
+        from raygest.tracking.connection import shown_uri
 
         if results["summary"]:
             self._console.print(score_table("Mode", results["summary"]))
         for note in notes_on(results):
             self.say(note)
-        trained_on = results.get("trained_on", {}).get("summary")
-        if trained_on:
-            self._console.print(score_table("Trained on", trained_on))
+        for key, title in (("known_users", "Known users"), ("trained_on", "Trained on")):
+            summary = results.get(key, {}).get("summary")
+            if summary:
+                self._console.print(score_table(title, summary))
         self.say(f"Took {duration(results['wall_seconds'])}.")
         self.say(f"Results: {folder}\nReport:  {folder}/report.html\nMLflow:  {shown_uri()}")
 

@@ -4,6 +4,7 @@ With it, pixels cross the network once, and not once for each snippet.
 """
 
 import os
+import re
 import shutil
 import time
 from collections.abc import Callable
@@ -14,6 +15,8 @@ from filelock import FileLock
 from raygest import storage
 from raygest.errors import InputError, RaygestError
 
+# Folders may hold the user's files too. Only those with such names are raygest's.
+STORED_FILE = re.compile(r"[0-9a-f]{32}-\d+px-[^/]+-v\d+\.(arrow|lock|verified)")
 DEFAULT_GIB = 50
 SPARE_DISK_SHARE = 0.1
 # Evicting what a running job reads would only make it fetch the file again and again.
@@ -64,9 +67,8 @@ def _reserve(path: Path, size: int) -> bool:
     with FileLock(folder / ".lock"):
         path.unlink(missing_ok=True)
         storage.remove_partial(str(folder), IN_USE_SECONDS)
-        files = sorted(
-            (file.stat().st_mtime, file.stat().st_size, file) for file in folder.glob("*.arrow")
-        )
+        copies = [file for file in folder.glob("*.arrow") if STORED_FILE.fullmatch(file.name)]
+        files = sorted((file.stat().st_mtime, file.stat().st_size, file) for file in copies)
         disk = shutil.disk_usage(folder)
         room_in_cache = limit - sum(file_size for _, file_size, _ in files)
         room_on_disk = disk.free - SPARE_DISK_SHARE * disk.total

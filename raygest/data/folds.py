@@ -6,10 +6,13 @@ from dataclasses import dataclass
 from pathlib import PurePath
 
 from raygest import storage
-from raygest.data.catalog import visible_files
-from raygest.data.dataset import Dataset, Recording, natural_order
+from raygest.data.dataset import Dataset
+from raygest.data.entries import visible_files
+from raygest.data.names import natural_order, spelling_clashes
+from raygest.data.recording import Recording
 from raygest.data.tables import tidy
 from raygest.errors import InputError
+from raygest.text import examples
 
 BUNDLE = re.compile(r"(?P<side>train|test)\.(?P<fold>.+)\.bundle", re.IGNORECASE)
 LISTING = re.compile(r"(?P<side>train|test)\.txt", re.IGNORECASE)
@@ -32,10 +35,13 @@ class Fold:
         }
 
 
-def make_folds(dataset: Dataset, split: str = "user") -> list[Fold]:
+def make_folds(
+    dataset: Dataset, split: str = "user", note: Callable[[str], None] = lambda text: None
+) -> list[Fold]:
     """The cross-validation folds of the annotated recordings.
 
-    `split` is `user`, `trial`, a number of groups of users, or a folder of split files.
+    `split` is `user`, `trial`, a number of groups of users, or a folder of split files. `note` is
+    told what those leave unused.
     """
     recordings = dataset.annotated
     if split == "user":
@@ -46,7 +52,13 @@ def make_folds(dataset: Dataset, split: str = "user") -> list[Fold]:
             raise InputError(
                 f"--split trial: {lacking[0]} has no trial; add a `trial` column to the manifest"
             )
+        trials = [(recording.trial, recording.video) for recording in recordings]
+        clash = next(spelling_clashes("trial", trials), None)
+        if clash:
+            raise InputError(clash)
         folds = _holding_out(recordings, lambda recording: recording.trial)
+        for fold in folds:
+            _require_other_trials(fold)
     elif split.isdecimal():
         count = int(split)
         user_count = len(dataset.users)
@@ -56,7 +68,7 @@ def make_folds(dataset: Dataset, split: str = "user") -> list[Fold]:
             )
         folds = grouped_folds(recordings, count)
     else:
-        return _from_files(recordings, storage.absolute(split))
+        return _from_files(recordings, storage.absolute(split), note)
     if len(folds) < 2:
         raise InputError(
             f"{dataset.location}: leaving one {split} out needs at least two, "
@@ -93,39 +105,65 @@ def _holding_out(recordings: Sequence[Recording], group: Callable[[Recording], s
     return folds
 
 
-def _from_files(recordings: Sequence[Recording], folder: str) -> list[Fold]:
+def _from_files(
+    recordings: Sequence[Recording], folder: str, note: Callable[[str], None]
+) -> list[Fold]:
     """The folds that a folder of split files defines."""
-    files = _split_files(folder)
+    files = _split_files(folder, note)
     folds = []
     for name in natural_order(files):
         fold = _read_fold(name, files[name], recordings)
         if not fold.test:  # One of JIGSAWS's tasks has a user with no trials.
+            note(f"{folder}: the fold {name} has no test video, so is left out")
             continue
         if not fold.train:
             raise InputError(f"{folder}: the fold {name} has nothing to train on")
+        _require_other_trials(fold)
         folds.append(fold)
     if not folds:
         raise InputError(
             f"--split {folder}: not `user`, `trial`, a number, "
             "or a folder of split files with test videos"
         )
+    unlisted = _without(recordings, [each for fold in folds for each in fold.train + fold.test])
+    if unlisted:
+        note(f"{folder}: no fold lists {examples(recording.name for recording in unlisted)}")
     return folds
 
 
-def _split_files(folder: str) -> dict[str, dict[str, str]]:
+def _require_other_trials(fold: Fold) -> None:
+    """Refuses a fold that trains on another camera's video of a trial that it holds out."""
+    trained = {hashed: each for each in fold.train for hashed in each.trial_hashes}
+    for recording in fold.test:
+        shared = recording.trial_hashes.intersection(trained)
+        if shared:
+            raise InputError(
+                f"fold {fold.name}: holds out {recording.video}, "
+                f"but trains on {trained[min(shared)].video}, which shows the same trial"
+            )
+
+
+def _split_files(folder: str, note: Callable[[str], None]) -> dict[str, dict[str, str]]:
     """The location of each split file, by fold and then by side, which is `train` or `test`.
 
     They are JIGSAWS's `<fold>/itr_1/{Train,Test}.txt`, or MS-TCN's `{train,test}.<fold>.bundle`.
     """
     files: dict[str, dict[str, str]] = {}
+    unused = []
     for path in visible_files(folder):
         match = BUNDLE.fullmatch(path.name) or LISTING.fullmatch(path.name)
         # A fold is read from its first iteration.
         if not match or LATER_ITERATION.fullmatch(path.parent.name):
+            unused.append(path)
             continue
         name = match.groupdict().get("fold") or str(path.parent).removesuffix("/itr_1")
         side = match["side"].lower()
-        files.setdefault(name, {})[side] = storage.join(folder, str(path))
+        location = storage.join(folder, str(path))
+        first = files.setdefault(name, {}).setdefault(side, location)
+        if first != location:
+            raise InputError(f"{first} and {location}: two {side} lists of the fold {name}")
+    if files and unused:
+        note(f"{folder}: not used: {examples(unused)}")
     return files
 
 

@@ -1,16 +1,21 @@
 """From a decoded frame to the upright, scaled RGB picture that is stored and predicted."""
 
 from collections.abc import Callable
+from fractions import Fraction
+from typing import Any
 
 import av
+import av.filter
 import numpy as np
 from av.video.reformatter import VideoReformatter
 
 from raygest.config import Recipe
-from raygest.data.video import Frame
+from raygest.data.playback import Frame
+from raygest.errors import InputError
 from raygest.region import WHOLE, Rectangle, rectangle_of
 
 MAX_ASPECT = 2  # Wider or taller pictures lose their ends to a proportional scaler.
+ASPECT_PROBE_WIDTH = 4096
 
 
 def framing_for(recipe: Recipe) -> Callable[[Frame], np.ndarray]:
@@ -78,6 +83,43 @@ def centre(pixels: np.ndarray, side: int) -> np.ndarray:
     return pixels[..., top : top + side, left : left + side, :]
 
 
+def require_picture(picture: Any) -> None:
+    """Refuses anything but an `av.VideoFrame` or an array of RGB bytes."""
+    if isinstance(picture, av.VideoFrame):
+        return
+    given = type(picture).__name__
+    if isinstance(picture, np.ndarray):
+        if picture.dtype == np.uint8 and picture.shape[2:] == (3,) and picture.size:
+            return
+        given = f"{picture.dtype} {list(picture.shape)}"
+    raise InputError(
+        f"a frame must be an av.VideoFrame or a uint8 array [height, width, 3], not {given}"
+    )
+
+
+def pixel_aspect_of(picture: av.VideoFrame | np.ndarray) -> float:
+    """A pixel's width over its height, where the picture says so, and else 1.
+
+    PyAV does not show this property of a frame, but FFmpeg's scale filter can compute with it.
+    """
+    if isinstance(picture, np.ndarray):
+        return 1
+    graph = av.filter.Graph()
+    source = graph.add_buffer(
+        width=picture.width, height=picture.height, format=picture.format, time_base=Fraction(1)
+    )
+    scale = graph.add("scale", f"w={ASPECT_PROBE_WIDTH}*sar:h=2:eval=frame:flags=neighbor")
+    graph.link_nodes(source, scale, graph.add("buffersink")).configure()
+    graph.vpush(picture)
+    aspect = Fraction(graph.vpull().width, ASPECT_PROBE_WIDTH)
+    return float(aspect.limit_denominator(100))
+
+
+def is_mirrored(picture: av.VideoFrame) -> bool:
+    """Whether a player shows the picture's mirror image."""
+    return bool(np.linalg.det(_display_matrix(picture)) < 0)
+
+
 def _span(start: float, end: float, length: int) -> slice:
     """The pixels between two shares of a length, and at least one."""
     first = min(round(start * length), length - 1)
@@ -98,4 +140,21 @@ def _scaled(
 
 
 def _upright(pixels: np.ndarray, picture: av.VideoFrame) -> np.ndarray:
-    return np.rot90(pixels, round(picture.rotation / 90))
+    """Turns and mirrors pixels as their picture's display matrix says."""
+    matrix = _display_matrix(picture)
+    if abs(matrix[0, 1]) > abs(matrix[0, 0]):
+        pixels = pixels.swapaxes(0, 1)
+        matrix = matrix[::-1]
+    if matrix[0, 0] < 0:
+        pixels = pixels[:, ::-1]
+    if matrix[1, 1] < 0:
+        pixels = pixels[::-1]
+    return pixels
+
+
+def _display_matrix(picture: av.VideoFrame) -> np.ndarray:
+    """[2, 2], up to a factor: a stored pixel's (x, y), times this, is where it is shown."""
+    stated = picture.side_data.get("DISPLAYMATRIX")
+    if stated is None:
+        return np.eye(2)
+    return np.frombuffer(bytes(stated), np.int32).reshape(3, 3)[:2, :2].astype(float)

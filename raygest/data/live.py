@@ -9,7 +9,9 @@ from collections.abc import Iterator
 import av
 
 from raygest import storage
-from raygest.data.video import Frame, Sample, Sampler, decode, timed_frames
+from raygest.data.playback import Frame, Playback
+from raygest.data.sampling import Sample, Sampler
+from raygest.data.video import decode
 from raygest.errors import InputError, without_passwords
 
 TIMEOUT_SECONDS = 15
@@ -92,7 +94,7 @@ def _received(address: str, name: str, kind: str | None) -> Iterator[Frame]:
         with av.open(address, "r", format=kind, timeout=TIMEOUT_SECONDS) as container:
             if not container.streams.video:
                 raise InputError(f"{name}: sends no video")
-            yield from _paced(timed_frames(container.streams.video[0]))
+            yield from _paced(iter(Playback(container.streams.video[0])))
     except (av.FFmpegError, ValueError) as error:
         cause = getattr(error, "strerror", "no such kind of source")
         raise InputError(f"{name}: cannot be read ({cause})") from None
@@ -107,6 +109,6 @@ def _paced(frames: Iterator[Frame]) -> Iterator[Frame]:
     """No frame before its time. A source that is really live never waits here."""
     start = None
     for frame in frames:
-        start = start or time.monotonic()
+        start = start or time.monotonic() - frame.seconds
         time.sleep(max(0, start + frame.seconds - time.monotonic()))
         yield frame

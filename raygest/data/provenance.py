@@ -1,24 +1,27 @@
-"""Which recordings shaped a model, in its own training or in that of a model it started from."""
+"""Whose recordings shaped a model, in its own training or in that of a model it started from."""
 
 import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from raygest.data.dataset import Recording
+from raygest.data.names import loosely
+from raygest.data.recording import Recording
 
 FINGERPRINT_DIGITS = 12
 
 
 @dataclass(frozen=True)
 class Provenance:
-    """The recordings that a model was trained on or had its settings chosen on, as hashes."""
+    """What a model was trained on, or had its settings chosen on, as hashes."""
 
     videos: frozenset[str] = frozenset()
     """The SHA-256 of each training video's bytes."""
     trials: frozenset[str] = frozenset()
-    """The SHA-256 of each one's name and segments, which another camera or encoding shares."""
+    """Their `trial_hashes`, of which a copy or another camera's video shares one."""
     chosen_on: frozenset[str] = frozenset()
-    """The fingerprints of each recording that a search saw."""
+    """The fingerprints of each recording and each user that a search saw."""
+    users: frozenset[str] = frozenset()
+    """The fingerprint of each training user. Release 0.1.0 recorded none."""
 
     def with_training(
         self, recordings: Iterable[Recording], chosen_on: Iterable[str]
@@ -27,24 +30,42 @@ class Provenance:
         recordings = list(recordings)
         return Provenance(
             videos=self.videos.union(recording.sha256 for recording in recordings),
-            trials=self.trials.union(map(_trial_hash, recordings)),
+            trials=self.trials.union(*(recording.trial_hashes for recording in recordings)),
             chosen_on=self.chosen_on.union(chosen_on),
+            users=self.users.union(_user_fingerprint(each.user) for each in recordings),
         )
+
+    @property
+    def lacks_users(self) -> bool:
+        """Whether it has training videos whose users it does not know."""
+        return bool(self.videos) and not self.users
 
     def trained_on(self, recording: Recording) -> bool:
         """Whether the model was trained on this video, or on another of the same trial."""
-        return recording.sha256 in self.videos or _trial_hash(recording) in self.trials
+        return recording.sha256 in self.videos or not self.trials.isdisjoint(recording.trial_hashes)
 
-    def was_chosen_on(self, recording: Recording) -> bool:
+    def training_users(self, recordings: Iterable[Recording]) -> set[str]:
+        """Those users of the recordings whom the model knows, by their name or by a video."""
+        return {
+            recording.user
+            for recording in recordings
+            if recording.user
+            and (_user_fingerprint(recording.user) in self.users or self.trained_on(recording))
+        }
+
+    def was_chosen_on(self, recording: Recording, *, or_its_user: bool = True) -> bool:
         """Whether a search that chose the model's settings saw this recording."""
-        return not self.chosen_on.isdisjoint(fingerprints_of(recording))
+        seen = self.chosen_on & fingerprints_of(recording)
+        if not or_its_user:
+            seen -= {_user_fingerprint(recording.user)}
+        return bool(seen)
 
 
 def fingerprints_of(recording: Recording) -> set[str]:
-    """A recording's video hash and trial hash, cut short enough for a recipe file."""
-    return {recording.sha256[:FINGERPRINT_DIGITS], _trial_hash(recording)[:FINGERPRINT_DIGITS]}
+    """The hashes of a recording and of its user, cut short enough for a recipe file."""
+    hashes = {recording.sha256, *recording.trial_hashes, _user_fingerprint(recording.user)}
+    return {each[:FINGERPRINT_DIGITS] for each in hashes}
 
 
-def _trial_hash(recording: Recording) -> str:
-    annotation_hash = recording.hashes()["annotation"]
-    return hashlib.sha256(f"{recording.name} {annotation_hash}".encode()).hexdigest()
+def _user_fingerprint(user: str) -> str:
+    return hashlib.sha256(f"user {loosely(user)}".encode()).hexdigest()[:FINGERPRINT_DIGITS]

@@ -20,11 +20,11 @@ import pyarrow as pa
 from raygest import storage
 from raygest.config import Recipe
 from raygest.data.cache import cached_copy
-from raygest.data.dataset import Recording
 from raygest.data.framing import framing_for
-from raygest.data.video import Sample, Sampler, decode
+from raygest.data.recording import Recording
+from raygest.data.sampling import Sample, Sampler
+from raygest.data.video import VERSION, decode
 
-VERSION = 1
 FRAMES_PER_BATCH = 16
 OPEN_FILES = 128
 DAMAGE = (pa.ArrowException, OSError, ValueError, KeyError, TypeError, struct.error)
@@ -34,7 +34,7 @@ Shape = tuple[int, int, int]
 
 @dataclass(frozen=True, eq=False)
 class StoredVideo:
-    """A video in the store. Position `i` is the frame on display at `i / store_fps` seconds."""
+    """A video in the store. Position `i` is on display `i / store_fps` seconds after the first."""
 
     location: str
     shape: Shape
@@ -65,14 +65,19 @@ def settings_of(recipe: Recipe) -> str:
     return f"{picture}-{float(recipe.store_fps)}fps-{recipe.decoder}-v{VERSION}"
 
 
+def file_name(recording: Recording, recipe: Recipe) -> str:
+    """The name of a recording's file in the store."""
+    return f"{recording.sha256[:32]}-{settings_of(recipe)}.arrow"
+
+
 def ensure_stored(store: str, recipe: Recipe, recording: Recording) -> tuple[StoredVideo, bool]:
     """A recording's stored video, and whether it had to be decoded, being missing or damaged."""
-    location = storage.join(store, f"{recording.sha256[:32]}-{settings_of(recipe)}.arrow")
+    location = storage.join(store, file_name(recording, recipe))
     stored = _verified(location) if storage.is_file(location) else None
     if stored:
         return stored, False
     with recording.opened() as path, storage.writing(location, durable=False) as target:
-        frames = recording.verified(decode(path, recording.video, recipe.decoder, threads=1))
+        frames = decode(path, recording.video, recipe.decoder, threads=1)
         samples = Sampler(recipe.store_fps, framing_for(recipe)).over(frames)
         return _write(samples, str(target), location), True
 

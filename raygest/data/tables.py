@@ -5,14 +5,16 @@ They may have any of the usual separators, titles above the header, and loose sp
 
 import csv
 import io
+import itertools
 import re
 import unicodedata
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from raygest.errors import InputError
+from raygest.text import examples
 
-SEPARATORS = ",;\t|"
+SEPARATORS = ",;\t| "
 HEADER_WITHIN_ROWS = 200
 INVISIBLE = re.compile(
     "\x1b\\[[0-9;]*m"  # A terminal's colour codes.
@@ -48,10 +50,17 @@ class CsvTable:
     headings: dict[str, list[str]]
     """For each column, all the headings that could be it. The first is the one read."""
     rows: list[CsvRow]
+    unused: dict[str, str]
+    """The headings of the other columns that hold anything, each with its first cell."""
 
-    def require_one(self, column: str) -> None:
-        """Refuses a table in which several headings could be the column."""
-        rivals = self.headings.get(column, [])
+    def notes(self, also_unused: Iterable[str] = ()) -> tuple[str, ...]:
+        """A note on the columns that are not read, if there are any."""
+        names = [*self.unused, *also_unused]
+        return (f"columns that are not used: {examples(names, most=12)}",) if names else ()
+
+    def require_one(self, column: str, among: Collection[str]) -> None:
+        """Refuses a table in which several of these headings could be the column."""
+        rivals = [name for name in self.headings.get(column, []) if name in among]
         if len(rivals) > 1:
             choices = " or ".join(map(repr, rivals))
             raise InputError(f"{self.location}: the {column} could be {choices}; rename the other")
@@ -61,6 +70,19 @@ class CsvTable:
         if not row[column]:
             raise InputError(f"{self.location}, line {row.line}: the {column} is empty")
         return row[column]
+
+
+def rows_by(column: str, rows: Iterable[CsvRow]) -> dict[str, list[CsvRow]]:
+    """The rows, grouped by their cell in a column."""
+    groups: dict[str, list[CsvRow]] = {}
+    for row in rows:
+        groups.setdefault(row[column], []).append(row)
+    return groups
+
+
+def is_number(cell: str) -> bool:
+    """Whether a cell looks like a number or a time."""
+    return bool(re.fullmatch(r"-?\d[\d.,:;]*", cell))
 
 
 def tidy(text: str) -> str:
@@ -88,18 +110,21 @@ def find_table(
         return None
     for separator in SEPARATORS:
         rows = _rows(text, separator, location)
-        for index, (line, cells) in enumerate(rows):
-            if index == HEADER_WITHIN_ROWS:
-                break
+        above: list[str] = []
+        for line, cells in itertools.islice(rows, HEADER_WITHIN_ROWS):
             headings = [heading(cell) for cell in cells]
             found = _columns_among(headings, columns)
-            if not all(column in found for column in required):
+            # A sentence could hold the words of a header, so with spaces there may be no others.
+            is_prose = separator == " " and len(cells) != sum(map(len, found.values()))
+            if is_prose or not all(column in found for column in required):
+                above = cells
                 continue
             places = _places(found, headings, where=f"{location}, line {line}")
-            body = _body(
-                rows, headings=headings, places=places, separator=separator, location=location
-            )
-            return CsvTable(location=location, separator=separator, headings=found, rows=list(body))
+            table = CsvTable(location, separator, headings=found, rows=[], unused={})
+            _fill(table, rows, header=cells, places=places)
+            if _is_like_first_row(above, table, places):
+                raise InputError(f"{location}, line {line}: the header stands below a row of data")
+            return table
     return None
 
 
@@ -129,38 +154,49 @@ def _places(found: dict[str, list[str]], headings: list[str], where: str) -> dic
     return places
 
 
-def _body(
+def _fill(
+    table: CsvTable,
     rows: Iterator[tuple[int, list[str]]],
-    headings: list[str],
+    header: list[str],
     places: dict[str, int],
-    separator: str,
-    location: str,
-) -> Iterator[CsvRow]:
-    """The rows below a header, without comments, empty rows and repeats of the header."""
+) -> None:
+    """Adds the rows below a header, without comments, empty rows and repeats of the header."""
+    headings = [heading(cell) for cell in header]
+    others = [index for index in range(len(header)) if index not in places.values()]
     for line, cells in rows:
-        is_comment = cells[0].startswith(("#", "```")) and not any(cells[1:])
-        if is_comment:
+        where = f"{table.location}, line {line}"
+        is_comment = cells[0].startswith(("#", "```"))
+        if is_comment and (table.separator == " " or not any(cells[1:])):
             continue
-        if any(cells[len(headings) :]):
+        if table.separator == " ":  # The last cell may hold spaces.
+            cells = [*cells[: len(header) - 1], " ".join(cells[len(header) - 1 :])]
+        if any(cells[len(header) :]):
             raise InputError(
-                f"{location}, line {line}: more cells than the header has; "
-                f"quote text that holds {separator!r}"
+                f"{where}: more cells than the header has; "
+                f"quote text that holds {table.separator!r}"
             )
         wanted = {column: cells[index] for column, index in places.items() if index < len(cells)}
         # A note may run over several lines, but not over what looks like another row.
         spans_lines = any("\n" in cell for cell in wanted.values())
-        if spans_lines or _swallows_row(cells, separator, columns=len(places)):
-            raise InputError(
-                f"{location}, line {line}: a cell spans several lines; is a quote left open?"
-            )
-        if not any(wanted.values()):
-            continue
+        if spans_lines or _swallows_row(cells, table.separator, columns=len(places)):
+            raise InputError(f"{where}: a cell spans several lines; is a quote left open?")
         row = CsvRow(line, wanted)
-        repeats_header = all(
-            heading(row[column]) == headings[index] for column, index in places.items()
-        )
-        if not repeats_header:
-            yield row
+        if all(heading(row[column]) == headings[index] for column, index in places.items()):
+            continue
+        for index in others:
+            if index < len(cells) and cells[index]:
+                table.unused.setdefault(tidy(header[index]) or f"#{index + 1}", cells[index])
+        if any(wanted.values()):
+            table.rows.append(row)
+
+
+def _is_like_first_row(cells: list[str], table: CsvTable, places: dict[str, int]) -> bool:
+    """Whether a row has numbers just where the table's first has, as after sorting a header in."""
+    if not table.rows or len(cells) <= max(places.values()):
+        return False
+    expected = [is_number(table.rows[0][column]) for column in places]
+    given = [is_number(cells[index]) for index in places.values()]
+    return any(expected) and given == expected and all(cells[index] for index in places.values())
 
 
 def _swallows_row(cells: list[str], separator: str, columns: int) -> bool:
@@ -174,6 +210,10 @@ def _swallows_row(cells: list[str], separator: str, columns: int) -> bool:
 
 def _rows(text: str, separator: str, location: str) -> Iterator[tuple[int, list[str]]]:
     """The stripped cells of each row that is not blank, with the line on which it starts."""
+    if separator == " ":
+        lines = enumerate(io.StringIO(text, newline=None), 1)
+        yield from ((number, line.split()) for number, line in lines if line.strip())
+        return
     reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
     line = 1
     try:

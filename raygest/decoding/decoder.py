@@ -1,6 +1,6 @@
 """The interface of a decoder, which turns a network's outputs into labels as they arrive."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
@@ -8,6 +8,8 @@ import numpy as np
 
 from raygest.config import Recipe
 from raygest.decoding.sequence_models import SequenceModels
+
+ROWS_IN_A_PART = 2048
 
 
 class Outputs(NamedTuple):
@@ -32,6 +34,11 @@ class Outputs(NamedTuple):
         """Some of the rows."""
         return Outputs(self.probabilities[which], self.features[which])
 
+    def parts(self) -> Iterator["Outputs"]:
+        """The rows in parts, so that work on a long video needs little memory."""
+        for first in range(0, self.frames, ROWS_IN_A_PART):
+            yield self.rows(slice(first, first + ROWS_IN_A_PART))
+
 
 class Labels(NamedTuple):
     """A decoder's final word on consecutive frames."""
@@ -48,7 +55,10 @@ class Labels(NamedTuple):
 
     @classmethod
     def joined(cls, parts: Sequence["Labels"]) -> "Labels":
-        """The labels of all the parts, in order."""
+        """The labels of all the parts, in order. If only one has any, it is not copied."""
+        filled = [part for part in parts if len(part.classes)]
+        if len(filled) == 1:
+            return filled[0]
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
 

@@ -131,7 +131,7 @@ class OfflineDecoder(Decoder):
     def __init__(self, timing: Timing, recipe: Recipe, learnt: SequenceModels) -> None:
         super().__init__(timing, recipe, learnt)
         self._window = WindowDecoder(timing, recipe, learnt)
-        self._answers: list[Labels] = []
+        self._answers = np.empty((0, learnt.gestures), np.float32)
 
     @classmethod
     def look_ahead(cls, timing: Timing) -> None:
@@ -139,22 +139,41 @@ class OfflineDecoder(Decoder):
 
     def push(self, outputs: Outputs) -> Labels:
         """Keeps the mean answer for each frame."""
-        self._answers.append(self._window.push(outputs))
+        self._keep(self._window.push(outputs))
         return self.no_labels()
 
     def finish(self) -> Labels:
-        """Labels all frames."""
-        answers = Labels.joined([*self._answers, self._window.finish()])
-        evidence = _likelihoods(answers.probabilities, EVIDENCE_PER_SECOND, self.timing)
+        """Labels all frames, and turns the answers into their posteriors in place.
+
+        Priors would take 16 times the answers' memory, so only each block's first is kept, and the
+        others are worked out again on the way back.
+        """
+        self._keep(self._window.finish())
         transitions = Transitions(self.learnt.hmm, self.recipe.fps / self.timing.fps)
-        priors = _priors(transitions, transitions.start, evidence)
-        posterior = np.empty(answers.probabilities.shape)
+        starts = range(0, len(self._answers), ROWS_AT_ONCE)
+        first_priors = [transitions.start]
+        for start in starts[:-1]:
+            priors = _priors(transitions, first_priors[-1], self._evidence(start))
+            first_priors.append(priors[-1].copy())
         future = np.ones_like(transitions.start)
-        for frame in reversed(range(len(evidence))):
-            from_here_on = future * evidence[frame]
-            posterior[frame] = (priors[frame] * from_here_on).sum(1)
-            future = normalised(transitions.backward(from_here_on))
-        return Labels.likeliest(posterior / posterior.sum(1, keepdims=True))
+        for start in reversed(starts):
+            evidence = self._evidence(start)
+            priors = _priors(transitions, first_priors.pop(), evidence)
+            for frame in reversed(range(len(evidence))):
+                from_here_on = future * evidence[frame]
+                posterior = (priors[frame] * from_here_on).sum(1)
+                self._answers[start + frame] = posterior / posterior.sum()
+                future = normalised(transitions.backward(from_here_on))
+        return Labels.likeliest(self._answers)
+
+    def _keep(self, answers: Labels) -> None:
+        count = len(self._answers)
+        self._answers.resize((count + len(answers.classes), self.learnt.gestures), refcheck=False)
+        self._answers[count:] = answers.probabilities
+
+    def _evidence(self, start: int) -> np.ndarray:
+        answers = self._answers[start : start + ROWS_AT_ONCE]
+        return _likelihoods(answers, EVIDENCE_PER_SECOND, self.timing)
 
 
 def _likelihoods(probabilities: np.ndarray, per_second: float, timing: Timing) -> np.ndarray:

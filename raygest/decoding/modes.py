@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from raygest.config import Recipe
 from raygest.decoding.decoder import Decoder, Labels, Outputs, Timing
 from raygest.decoding.hmm import CausalDecoder, LagDecoder, OfflineDecoder
@@ -9,7 +11,7 @@ from raygest.decoding.rl_agent import AGENT_TCN, AgentDecoder
 from raygest.decoding.sequence_models import SequenceModels
 from raygest.decoding.temporal import temporal_stage
 from raygest.decoding.window import SnippetDecoder, WindowDecoder
-from raygest.errors import InputError
+from raygest.errors import InputError, RecipeError
 from raygest.models.networks import NETWORKS, network_type
 from raygest.models.temporal import TEMPORAL_MODELS
 
@@ -115,14 +117,16 @@ class Labeller:
 
     def push(self, outputs: Outputs) -> Labels:
         """Takes the frame network's next outputs, and gives the labels that they settle."""
-        if self._temporal:
-            return self._decode(self._temporal.push(outputs))
-        return self._decode(outputs)
+        labels = [self._decoder.no_labels()]
+        for part in outputs.parts():
+            labels.append(self._decode(self._temporal.push(part) if self._temporal else part))
+        return Labels.joined(labels)
 
     def finish(self) -> Labels:
         """Ends the video, and gives the remaining labels."""
         held_back = self._temporal.finish() if self._temporal else None
-        return Labels.joined([self._decode(held_back), self._decoder.finish()])
+        parts = held_back.parts() if held_back else []
+        return Labels.joined([*map(self._decode, parts), self._decoder.finish()])
 
     def whole(self, outputs: Outputs) -> Labels:
         """The labels of a whole video."""
@@ -131,6 +135,8 @@ class Labeller:
     def _decode(self, outputs: Outputs | None) -> Labels:
         if outputs is None:
             return self._decoder.no_labels()
+        if not np.isfinite(outputs.probabilities).all():
+            raise RecipeError("the model's outputs are not finite, so they give no label")
         first = -self._rows_seen % self.thinning
         self._rows_seen += outputs.frames
         thinned = outputs.rows(slice(first, None, self.thinning))
@@ -151,7 +157,7 @@ def temporal_models(recipe: Recipe) -> list[str]:
     return sorted(name for name in needed if name)
 
 
-def require_names(recipe: Recipe, source: str) -> None:
+def _require_names(recipe: Recipe, source: str) -> None:
     """Refuses a network or a mode that is not in its table. `source` is what the error blames."""
     if recipe.network not in NETWORKS:
         raise InputError(
@@ -166,7 +172,7 @@ def require_names(recipe: Recipe, source: str) -> None:
 
 def require_known(recipe: Recipe, source: str) -> None:
     """Refuses a recipe whose network or modes do not exist, or cannot run at its rates."""
-    require_names(recipe, source)
+    _require_names(recipe, source)
     for name in recipe.modes:
         fps = MODES[name].fps
         if fps is None:

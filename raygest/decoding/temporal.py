@@ -1,5 +1,6 @@
 """Runs a temporal model on features as they arrive, with the answers it gives a whole video."""
 
+import numpy as np
 import torch
 
 from raygest.decoding.decoder import Outputs
@@ -14,31 +15,31 @@ class ConvolutionStage:
 
     def __init__(self, model: TemporalModel) -> None:
         self._model = model
-        self._kept: Outputs | None = None
+        self._kept: list[Outputs] = []
         self._answered = 0  # How many of the kept rows.
 
     def push(self, outputs: Outputs) -> Outputs | None:
         """The rows that no later frame can change, if any, with the model's probabilities."""
-        self._kept = outputs if self._kept is None else Outputs.joined([self._kept, outputs])
+        self._kept.append(outputs._replace(probabilities=np.empty((outputs.frames, 0))))
         ahead = self._model.design.frames_ahead
         if ahead is None:
             return None
-        return self._answer(self._kept, self._kept.frames - ahead)
+        return self._answer(held_back=ahead)
 
     def finish(self) -> Outputs | None:
         """The rows that were held back, if any."""
-        if self._kept is None:
-            return None
-        return self._answer(self._kept, self._kept.frames)
+        return self._answer(held_back=0) if self._kept else None
 
-    def _answer(self, kept: Outputs, end: int) -> Outputs | None:
+    def _answer(self, held_back: int) -> Outputs | None:
+        kept = Outputs.joined(self._kept)
+        end = kept.frames - held_back
         if end <= self._answered:
             return None
         answers = Outputs(self._model.probabilities(kept.features), kept.features)
         new = answers.rows(slice(self._answered, end))
         behind = self._model.design.frames_behind
         forgotten = 0 if behind is None else max(0, end - behind) // ALIGNMENT * ALIGNMENT
-        self._kept = kept.rows(slice(forgotten, None))
+        self._kept = [kept.rows(slice(forgotten, None))]
         self._answered = end - forgotten
         return new
 

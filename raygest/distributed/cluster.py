@@ -80,7 +80,9 @@ def _start(variables: dict[str, str], scratch: str) -> None:
         os.environ, HOME=scratch, RAY_TMPDIR=scratch, PYTHONUSERBASE=site.getuserbase()
     ):
         try:
-            ray.init("local", num_gpus=gpus, runtime_env=runtime_env)
+            ray.init(
+                "local", num_cpus=environment.allowed_cpus(), num_gpus=gpus, runtime_env=runtime_env
+            )
         except Exception as error:
             raise RaygestError(
                 f"Ray did not start ({one_line(error)}); repeat the command"

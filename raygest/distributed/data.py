@@ -15,7 +15,7 @@ import ray.data
 from ray.data._internal.execution.execution_callback import ExecutionCallback
 
 from raygest.data.batches import BLOCK_BYTES, BatchSource, Block
-from raygest.data.dataset import Recording
+from raygest.data.recording import Recording
 from raygest.distributed.nodes import this_node
 from raygest.distributed.placement import Placement
 from raygest.errors import InputError, RaygestError, one_line

@@ -32,11 +32,20 @@ WORKERS = {
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
     "MALLOC_TRIM_THRESHOLD_": str(256 << 20),
 }
+LOOPBACK = "localhost,127.0.0.1,::1"
 
 
 def has_cluster() -> bool:
     """Whether there is a Ray to join. A job started by `ray job submit` always has one."""
     return os.environ.get("RAY_ADDRESS", "local") not in ("", "local")
+
+
+def allowed_cpus() -> int | None:
+    """How many CPUs this process may use, if SLURM or taskset limits it. Ray does not look."""
+    if not hasattr(os, "sched_getaffinity"):
+        return None
+    allowed = len(os.sched_getaffinity(0))
+    return allowed if allowed != os.cpu_count() else None
 
 
 def prepare() -> None:
@@ -46,6 +55,18 @@ def prepare() -> None:
     """
     for name, value in (QUIET | MLFLOW | TUNE | WORKERS).items():
         os.environ.setdefault(name, value)
+    _keep_loopback_from_proxies()
     if not has_cluster():
         os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
         os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(32))
+
+
+def _keep_loopback_from_proxies() -> None:
+    """Ray's processes talk to each other over HTTP, with their token."""
+    if not any(name.lower().endswith("_proxy") for name in os.environ):
+        return
+    for name in ("no_proxy", "NO_PROXY", "no_grpc_proxy"):
+        given = os.environ.get(name) or os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
+        if given != "*" and LOOPBACK not in (given or ""):
+            given = f"{given},{LOOPBACK}" if given else LOOPBACK
+        os.environ[name] = str(given)

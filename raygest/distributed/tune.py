@@ -2,11 +2,11 @@
 
 import threading
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import PurePath
 from typing import Any
 
-import ray
 from ray import tune
 from ray.util.queue import Queue
 
@@ -15,7 +15,7 @@ from raygest.distributed.nodes import this_node
 from raygest.distributed.placement import Placement
 from raygest.distributed.train import ATTEMPTS, FoldFunction, run_on_workers
 from raygest.errors import InputError, RaygestError, one_line
-from raygest.training.job import FoldJob
+from raygest.training.job import JobMaker
 from raygest.training.status import Notify, finished_fold
 
 DRIVER_RESOURCES = {"cpu": 0.0, "memory": 1 << 20}  # Tune refuses a trial that asks for nothing.
@@ -23,7 +23,7 @@ DRIVER_RESOURCES = {"cpu": 0.0, "memory": 1 << 20}  # Tune refuses a trial that 
 
 def run_as_trials(
     function: FoldFunction,
-    jobs: Sequence[FoldJob],
+    jobs: Mapping[str, JobMaker],
     placement: Placement,
     *,
     scratch: str,
@@ -31,14 +31,14 @@ def run_as_trials(
 ) -> None:
     """Finishes every job, each by a trial whose Ray Train workers call `function`, or raises.
 
-    The first error that a retry cannot cure stops the other trials.
+    `jobs` are by their folders. The first error that a retry cannot cure stops the other trials.
     """
     stopper = StopOnFatal()
     with _relayed_to(watch) as statuses:
         trainable = tune.with_parameters(
             _trial,
             function=function,
-            jobs=[ray.put(job) for job in jobs],
+            jobs=list(jobs.values()),
             placement=placement,
             statuses=statuses,
         )
@@ -51,7 +51,7 @@ def run_as_trials(
         results = tuner.fit()
     storage.remove(scratch)
     stopper.raise_error()
-    missing = [job.name for job in jobs if not finished_fold(job.folder)]
+    missing = [PurePath(folder).name for folder in jobs if not finished_fold(folder)]
     if missing:
         reason = one_line(results.errors[0]) if results.errors else "the trial was stopped"
         raise RaygestError(f"fold {', '.join(missing)} did not finish: {reason}")
@@ -102,12 +102,12 @@ class StopOnFatal(tune.Stopper):
 def _trial(
     config: dict[str, int],
     function: FoldFunction,
-    jobs: list[ray.ObjectRef],
+    jobs: list[JobMaker],
     placement: Placement,
     statuses: Queue,
 ) -> None:
     try:
-        run_on_workers(function, ray.get(jobs[config["job"]]), placement, statuses)
+        run_on_workers(function, jobs[config["job"]](), placement, statuses)
     except RaygestError as error:
         tune.report(fatal(error))
 

@@ -12,8 +12,9 @@ import pyarrow as pa
 
 from raygest import storage
 from raygest.config import Recipe
+from raygest.data.playback import Frame
 from raygest.data.provenance import Provenance
-from raygest.data.video import Frame, decode
+from raygest.data.video import decode
 from raygest.decoding.decoder import Labels, Outputs
 from raygest.decoding.modes import Labeller, Route, modes_of, require_known
 from raygest.decoding.sequence_models import SequenceModels
@@ -26,7 +27,7 @@ from raygest.models.network import FrameNetwork
 from raygest.models.networks import network_type
 from raygest.storage.tensors import below, prefixed, read_tensors, snapshot, write_tensors
 
-FORMAT = 2  # Format 1 differs only in that its recipe lacks the later keys.
+FORMAT = 2  # Format 1 lacks the recipe's later keys, and the provenance of users.
 CARD = "model.json"
 WEIGHTS = "weights.safetensors"
 CONFIDENCE_MODE = "window"

@@ -8,7 +8,8 @@ import numpy as np
 
 from raygest.config import Recipe
 from raygest.data.framing import centre, framing_for
-from raygest.data.video import Frame, Sampler
+from raygest.data.playback import Frame
+from raygest.data.sampling import Sampler
 from raygest.decoding.decoder import Outputs
 from raygest.inference.predictor import Predictor
 from raygest.metrics.scores import runs

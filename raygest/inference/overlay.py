@@ -10,7 +10,8 @@ from PIL import Image, ImageDraw, ImageFont
 
 from raygest.data.encoding import write_timed
 from raygest.data.framing import ProportionalScaler
-from raygest.data.video import Frame, decode
+from raygest.data.playback import Frame
+from raygest.data.video import decode
 from raygest.inference.outputs import Segment
 from raygest.text import colour
 

@@ -10,8 +10,9 @@ import torch
 from torch import Tensor
 
 from raygest.config import Recipe
-from raygest.data.framing import centre, framing_for
-from raygest.data.video import Frame, Sample, Sampler, pixel_aspect_of, require_picture
+from raygest.data.framing import centre, framing_for, pixel_aspect_of, require_picture
+from raygest.data.playback import Frame
+from raygest.data.sampling import Sample, Sampler
 from raygest.decoding.decoder import Labels, Outputs
 from raygest.decoding.modes import Labeller, Route
 from raygest.decoding.sequence_models import SequenceModels
@@ -62,7 +63,6 @@ class Stream:
         self._sampler = Sampler(recipe.fps, framing_for(recipe))
         self._current = _Estimator(Labeller(Route.of("snippet", recipe), learnt), gestures)
         self._settled = _Estimator(Labeller(Route.of(mode, recipe), learnt), gestures)
-        self._first_seconds = 0.0
         self._latest_seconds = -math.inf
         self._latest_sample: Sample | None = None
         self._rows_before_start = predictor.frames_ahead
@@ -92,13 +92,11 @@ class Stream:
                 f"frames must come in order, but {seconds} s follows {self._latest_seconds} s"
             )
         self._latest_seconds = seconds
-        if number == 0:
-            self._first_seconds = seconds
         if self._pixel_aspect is None:
             self._pixel_aspect = pixel_aspect_of(picture)
         if isinstance(picture, np.ndarray):
             picture = picture.copy()  # Cameras reuse their buffer.
-        frame = Frame(number, seconds - self._first_seconds, picture, self._pixel_aspect)
+        frame = Frame(number, seconds, picture, self._pixel_aspect)
         return self.take(self._sampler.push(frame))
 
     def take(self, samples: Iterable[Sample]) -> Update:
@@ -115,8 +113,8 @@ class Stream:
         still sees them all, so motion keeps its pace, and so does the decoder's clock.
         """
         for sample in samples:
-            self._current.expect(self._first_seconds + sample.seconds)
-            self._settled.expect(self._first_seconds + sample.seconds)
+            self._current.expect(sample.seconds)
+            self._settled.expect(sample.seconds)
         pixels = self._pixels(samples[-self.span :])
         if self._latest_sample is None:
             self._predictor.restart(pixels[0])

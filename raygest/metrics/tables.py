@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from raygest.metrics.scores import Scores, gesture_f1, mean_scores, runs, score
+from raygest.metrics.scores import Scores, gesture_f1, mean_scores, score
 
 SCHEMA = pa.schema(
     {
@@ -31,21 +32,28 @@ def split(table: pa.Table, columns: Sequence[str]) -> Iterator[tuple[dict[str, A
     """Runs of neighbouring rows that agree in the columns, each with those values."""
     if len(table) == 0:
         return
-    ends_by_column = []
+    changes = np.zeros(len(table) - 1, bool)
     for column in columns:
-        codes = table[column].combine_chunks().dictionary_encode().indices.to_numpy()
-        _, run_ends = runs(codes)
-        ends_by_column.append(run_ends)
-    ends = np.unique(np.concatenate(ends_by_column)).tolist()
-    for start, end in itertools.pairwise([0, *ends]):
+        changes |= pc.not_equal(table[column][1:], table[column][:-1]).to_numpy().astype(bool)
+    starts = (np.flatnonzero(changes) + 1).tolist()
+    for start, end in itertools.pairwise([0, *starts, len(table)]):
         values = {column: table[column][start].as_py() for column in columns}
         yield values, table.slice(start, end - start)
 
 
-def score_sequences(predictions: pa.Table) -> list[VideoScores]:
-    """The scores of each video, repeat and mode in a table of predictions."""
+def split_all(
+    tables: Iterable[pa.Table], columns: Sequence[str]
+) -> Iterator[tuple[dict[str, Any], pa.Table]]:
+    """As `split` of the tables end to end, with only one run in memory at a time."""
+    parts = (part for table in tables for part in split(table, columns))
+    for values, alike in itertools.groupby(parts, key=lambda part: part[0]):
+        yield values, pa.concat_tables(rows for _, rows in alike)
+
+
+def score_sequences(predictions: Iterable[pa.Table]) -> list[VideoScores]:
+    """The scores of each video, repeat and mode in tables of predictions."""
     entries = []
-    for keys, rows in split(predictions, SEQUENCE):
+    for keys, rows in split_all(predictions, SEQUENCE):
         truth = rows["truth"].to_numpy()
         predicted = rows["predicted"].to_numpy()
         scores = score(truth, predicted)

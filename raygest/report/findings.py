@@ -1,7 +1,6 @@
 """What a report says about one run, worked out from its results and predictions."""
 
-import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -10,12 +9,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from raygest.data.dataset import natural_order
+from raygest.data.names import natural_order
+from raygest.data.recording import SUTURING
 from raygest.metrics.scores import headline_mode, runs
-from raygest.metrics.tables import VideoScores, split
+from raygest.metrics.tables import VideoScores, means_by, split_all
 
 # Scored frames that lie further apart than this many usual steps have unlabelled ones between.
 GAP_STEPS = 2.5
+WORST_IN_EVERY_MODE = 40  # So many videos are shown in each mode, and the rest in one.
 
 
 class Track(NamedTuple):
@@ -45,7 +46,8 @@ class Findings:
 
     name: str
     results: dict[str, Any]
-    predictions: pa.Table
+    predictions: Callable[[], Iterable[pa.Table]]
+    """Reads the rows in parts, as all of them may not fit the memory."""
 
     @property
     def modes(self) -> list[str]:
@@ -68,7 +70,7 @@ class Findings:
         names = [entry["video"] for entry in self.results["videos"]]
         if not names:
             return False
-        return all(re.match(r"Suturing_[B-I]00[1-5]", name) for name in names)
+        return all(SUTURING.match(name) for name in names)
 
     @cached_property
     def users(self) -> list[str]:
@@ -78,9 +80,19 @@ class Findings:
     @cached_property
     def gestures(self) -> list[str]:
         """The gestures that were annotated or predicted, in natural order."""
-        annotated = self.predictions["truth"].unique().to_pylist()
-        predicted = self.predictions["predicted"].unique().to_pylist()
-        return natural_order({*annotated, *predicted})
+        gestures = set()
+        for rows in self.predictions():
+            gestures.update(rows["truth"].unique().to_pylist())
+            gestures.update(rows["predicted"].unique().to_pylist())
+        return natural_order(gestures)
+
+    @cached_property
+    def worst_first(self) -> dict[str, float]:
+        """The accuracy of each video in the first repeat, from the lowest to the highest."""
+        first_repeat = [entry for entry in self.entries(self.mode) if entry["repeat"] == 0]
+        scores = means_by("video", first_repeat)
+        names = sorted(scores, key=lambda name: scores[name]["accuracy"])
+        return {name: scores[name]["accuracy"] for name in names}
 
     def entries(self, mode: str) -> list[VideoScores]:
         """The scores of each video and repeat in one mode."""
@@ -88,10 +100,12 @@ class Findings:
 
     @cached_property
     def tracks(self) -> dict[str, dict[str, Track]]:
-        """The tracks of the first repeat, by video and then by mode."""
+        """The tracks of the first repeat, by video and then by each mode that is shown."""
         tracks: dict[str, dict[str, Track]] = {}
-        first_repeat = self.predictions.filter(pc.field("repeat") == 0)
-        for keys, rows in split(first_repeat, ["video", "mode", "user"]):
+        worst = list(self.worst_first)[:WORST_IN_EVERY_MODE]
+        is_shown = (pc.field("mode") == self.mode) | pc.field("video").isin(worst)
+        shown = (rows.filter((pc.field("repeat") == 0) & is_shown) for rows in self.predictions())
+        for keys, rows in split_all(shown, ["video", "mode", "user"]):
             seconds = rows["seconds"].to_numpy()
             truth, predicted = self._gesture_indices(rows)
             by_mode = tracks.setdefault(keys["video"], {})
@@ -106,10 +120,10 @@ class Findings:
 
     def confusion(self) -> np.ndarray:
         """The confusion matrix: frames by true and predicted gesture, over all repeats."""
-        rows = self.predictions.filter(pc.field("mode") == self.mode)
-        truth, predicted = self._gesture_indices(rows)
         counts = np.zeros((len(self.gestures), len(self.gestures)))
-        np.add.at(counts, (truth, predicted), 1)
+        for rows in self.predictions():
+            in_mode = rows.filter(pc.field("mode") == self.mode)
+            np.add.at(counts, self._gesture_indices(in_mode), 1)
         return counts
 
     def seconds_per_video(self, side: str) -> np.ndarray:

@@ -6,13 +6,21 @@ The terminal and the report both show it.
 from collections.abc import Mapping
 from typing import Any
 
+from raygest.data.recording import SUTURING
+
+
+def is_selection(results: Mapping[str, Any]) -> bool:
+    """Whether the recipe was chosen on the scored videos, as all that ship were on Suturing."""
+    is_suturing = any(SUTURING.match(entry["video"]) for entry in results["videos"])
+    return bool(results["selection_score"] or is_suturing)
+
 
 def notes_on(results: Mapping[str, Any]) -> list[str]:
     """The caveats that apply to a run's results, as sentences."""
     notes = []
     if results["synthetic"]:
         notes.append("These scores are of synthetic videos. They say nothing about surgery.")
-    if results["selection_score"]:
+    if is_selection(results):
         notes.append(
             "This is a selection score: the recipe was chosen on these same videos, "
             "so it is optimistic."
@@ -28,6 +36,19 @@ def notes_on(results: Mapping[str, Any]) -> list[str]:
             f"The model trained on {len(seen_videos)} of the videos. "
             "They are scored apart, outside the headline."
         )
+    known = {entry["video"] for entry in results.get("known_users", {}).get("videos", ())}
+    if known:
+        notes.append(
+            f"{len(known)} of the videos are by users whom the model trained on. They are scored "
+            "apart, outside the headline. If these are other people, give them other names."
+        )
+    if results.get("users_unchecked"):
+        notes.append(
+            "The model or the data does not say who the users are, "
+            "so the headline may include people whom the model trained on."
+        )
+    if len(results.get("trained_by", ())) > 1:
+        notes.append(f"The folds were trained by {' and '.join(results['trained_by'])}.")
     unannotated = results.get("unannotated")
     if unannotated:
         notes.append(

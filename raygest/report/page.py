@@ -10,9 +10,9 @@ import jinja2
 import tomli_w
 
 from raygest.metrics.intervals import Interval
-from raygest.report.findings import Findings
+from raygest.report.findings import WORST_IN_EVERY_MODE, Findings
 from raygest.report.notes import notes_on
-from raygest.report.ribbons import UNITS, WORST_IN_EVERY_MODE, ribbons_of
+from raygest.report.ribbons import UNITS, ribbons_of
 from raygest.report.tables import prefix, shown, tables_of
 from raygest.text import COLOURS, colour
 
@@ -126,13 +126,15 @@ def _software_and_hardware(results: Mapping[str, Any]) -> dict[str, Any]:
     hardware = {fold["hardware"] for fold in results["folds"] if "hardware" in fold}
     if hardware:
         facts["hardware"] = sorted(hardware)
+    if "trained_by" in results:
+        facts["trained_by"] = results["trained_by"]
     facts["wall_seconds"] = round(results["wall_seconds"])
     facts["versions"] = results["versions"]
     return facts
 
 
 def _csv_quoted(name: str) -> str:
-    if "," not in name:
+    if "," not in name and '"' not in name:
         return name
     escaped = name.replace('"', '""')
     return f'"{escaped}"'

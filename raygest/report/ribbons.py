@@ -5,11 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from raygest.metrics.tables import means_by
 from raygest.report.findings import Findings, Track
 
 UNITS = 2000  # Across a ribbon. Finer than a screen, and a bound on the page's size.
-WORST_IN_EVERY_MODE = 40  # So many videos get a ribbon for each mode, and the rest for one.
 
 
 class Ribbon(NamedTuple):
@@ -31,21 +29,17 @@ class VideoRibbons(NamedTuple):
 
 def ribbons_of(run: Findings) -> Iterator[VideoRibbons]:
     """The ribbons of each video in the first repeat, from the lowest accuracy to the highest."""
-    first_repeat = [entry for entry in run.entries(run.mode) if entry["repeat"] == 0]
-    scores = means_by("video", first_repeat)
-    worst_first = sorted(scores, key=lambda name: scores[name]["accuracy"])
-    for rank, name in enumerate(worst_first):
+    for name, accuracy in run.worst_first.items():
         tracks = run.tracks[name]
         headline = tracks[run.mode]
         seconds = max(track.seconds[-1] + track.durations[-1] for track in tracks.values())
-        shown_tracks = tracks if rank < WORST_IN_EVERY_MODE else {run.mode: headline}
         ribbons = [Ribbon("annotated", _paths(headline, headline.truth, seconds))]
-        for mode, track in shown_tracks.items():
+        for mode, track in tracks.items():
             ribbons.append(Ribbon(mode, _paths(track, track.predicted, seconds)))
         yield VideoRibbons(
             name=name,
             user=headline.user,
-            accuracy=scores[name]["accuracy"],
+            accuracy=accuracy,
             seconds=seconds,
             ribbons=ribbons,
         )

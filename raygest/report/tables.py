@@ -3,15 +3,16 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from raygest.metrics.intervals import Interval, estimate
+from raygest.metrics.intervals import FEWEST_USERS, Interval, estimate
 from raygest.metrics.scores import TITLES
 from raygest.metrics.tables import VideoScores, means_by
 from raygest.report import published
 from raygest.report.findings import Findings
-from raygest.report.notes import notes_on
+from raygest.report.notes import is_selection, notes_on
 from raygest.text import as_csv, latex, look_ahead, markdown
 
-Cell = str | float | Interval | None
+Cell = str | int | float | Interval | None
+INTERVALS = f"with 95% intervals over users where there are at least {FEWEST_USERS}"
 
 
 class Table(NamedTuple):
@@ -20,6 +21,8 @@ class Table(NamedTuple):
     caption: str
     header: list[str]
     rows: list[list[Cell]]
+    is_selection: bool = False
+    """Whether it holds scores of a recipe on the videos that it was chosen on."""
 
 
 def tables_of(runs: Sequence[Findings]) -> dict[str, Table]:
@@ -27,15 +30,23 @@ def tables_of(runs: Sequence[Findings]) -> dict[str, Table]:
     tables = {"scores": _scores(runs)}
     if len(runs) > 1:
         overall, by_user = _differences(runs[0], runs[1:])
-        tables["differences"] = overall
-        tables["differences_by_user"] = by_user
+        tables["differences"] = _marked(overall, runs)
+        tables["differences_by_user"] = _marked(by_user, runs)
     for number, run in enumerate(runs, start=1):
         if run.modes:
             run_prefix = prefix(number, runs)
-            tables[f"{run_prefix}users"] = _scores_by_user(run)
-            tables[f"{run_prefix}gestures"] = _f1_by_gesture(run)
-            tables[f"{run_prefix}time"] = _time_per_gesture(run)
+            tables[f"{run_prefix}users"] = _marked(_scores_by_user(run), [run])
+            tables[f"{run_prefix}gestures"] = _marked(_f1_by_gesture(run), [run])
+            tables[f"{run_prefix}time"] = _marked(_time_per_gesture(run), [run])
     return tables
+
+
+def _marked(table: Table, runs: Sequence[Findings]) -> Table:
+    """A table that says so if it rests on selection scores, since it may be passed on alone."""
+    if not any(is_selection(run.results) for run in runs):
+        return table
+    caption = f"{table.caption} Selection scores: the recipe was chosen on these videos."
+    return table._replace(caption=caption, is_selection=True)
 
 
 def prefix(number: int, runs: Sequence[Findings]) -> str:
@@ -47,8 +58,8 @@ def shown(cell: Cell) -> str:
     """A cell as text, with numbers to one decimal."""
     if cell is None:
         return ""
-    if isinstance(cell, str):
-        return cell
+    if isinstance(cell, str | int):
+        return str(cell)
     if isinstance(cell, Interval):
         if cell.low is None:
             return shown(cell.mean)
@@ -61,7 +72,7 @@ def _scores(runs: Sequence[Findings]) -> Table:
     rows: list[list[Cell]] = []
     for run in runs:
         source = run.name
-        if run.results["selection_score"]:
+        if is_selection(run.results):
             source += " (selection score)"
         for mode, summary in run.results["summary"].items():
             delay = look_ahead(summary["look_ahead_seconds"])
@@ -69,26 +80,26 @@ def _scores(runs: Sequence[Findings]) -> Table:
     if all(run.is_suturing for run in runs):
         for method, delay_seconds, *scores in published.ROWS:
             # The published table has neither F1@25 nor F1@50.
-            rows.append(["Published", method, look_ahead(delay_seconds), *scores, None, None])
-    caption = "Mean scores over videos, in percent, with 95% intervals from resampling users."
+            rows.append(["Published", method, look_ahead(delay_seconds), *scores, None, None, None])
+    caption = f"Mean scores over videos, in percent, {INTERVALS}."
     distinct_notes = dict.fromkeys(note for run in runs for note in notes_on(run.results))
     return Table(
         caption=" ".join([caption, *distinct_notes]),
-        header=["Run", "Mode", "Look-ahead", *TITLES.values()],
+        header=["Run", "Mode", "Look-ahead", *TITLES.values(), "Users"],
         rows=rows,
     )
 
 
-def _estimates(entries: Sequence[VideoScores]) -> list[Cell]:
-    """The mean of each metric with its interval, or empty cells if there are no videos."""
+def _estimates(entries: Sequence[VideoScores], *, paired: bool = False) -> list[Cell]:
+    """The mean of each metric with its interval, and then the number of users."""
     if not entries:
-        return [None] * len(TITLES)
+        return [*[None] * len(TITLES), 0]
     users = [entry["user"] for entry in entries]
     cells: list[Cell] = []
     for metric in TITLES:
         values = [entry["scores"][metric] for entry in entries]
-        cells.append(estimate(values, users))
-    return cells
+        cells.append(estimate(values, users, paired=paired))
+    return [*cells, len(set(users))]
 
 
 def _differences(baseline: Findings, others: Sequence[Findings]) -> tuple[Table, Table]:
@@ -101,7 +112,8 @@ def _differences(baseline: Findings, others: Sequence[Findings]) -> tuple[Table,
                 run=run, mode=mode, baseline=baseline, baseline_mode=baseline_mode
             )
             title = mode if mode == baseline_mode else f"{mode} against {baseline_mode}"
-            overall_rows.append([run.name, title, str(len(entries)), *_estimates(entries)])
+            cells = _estimates(entries, paired=True)
+            overall_rows.append([run.name, title, len(entries), *cells])
             for user, scores in means_by("user", entries).items():
                 user_rows.append([run.name, title, user, *scores.values()])
     caption = (
@@ -109,8 +121,8 @@ def _differences(baseline: Findings, others: Sequence[Findings]) -> tuple[Table,
         "on the videos that both scored against the same labels"
     )
     overall = Table(
-        caption=f"{caption}, with 95% intervals from resampling users.",
-        header=["Run", "Mode", "Videos", *TITLES.values()],
+        caption=f"{caption}, {INTERVALS}.",
+        header=["Run", "Mode", "Videos", *TITLES.values(), "Users"],
         rows=overall_rows,
     )
     by_user = Table(
@@ -227,6 +239,9 @@ def as_spreadsheet(table: Table) -> str:
         if has_bounds:
             header += [f"{title} low", f"{title} high"]
     rows = [_spreadsheet_row(row, with_bounds) for row in table.rows]
+    if table.is_selection:  # A CSV file has no caption.
+        header.append("Note")
+        rows = [[*row, "selection score"] for row in rows]
     return as_csv([header, *rows])
 
 

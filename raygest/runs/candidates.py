@@ -19,6 +19,7 @@ from raygest.metrics.tables import VideoScores, means_by
 from raygest.runs.display import Display
 from raygest.runs.folds import FoldRun
 from raygest.runs.inputs import fill_store, prepare, recordings_of, require_runnable
+from raygest.space import require_searchable
 from raygest.storage.tensors import read_tensors
 from raygest.tracking.runs import flatten
 from raygest.training.fold import train_fold
@@ -46,6 +47,9 @@ class CandidateScorer:
         """The mean scores so far, after each fold. What an earlier attempt finished is reused."""
         with _blaming_the_candidate():
             recipe = self.recipe.updated(settings, "the candidate")
+            for key in settings:
+                if getattr(recipe, key) != getattr(self.recipe, key):
+                    require_searchable(key, "the candidate")
         initial_weights = self._checked_weights(recipe, folds)
         stored = self.stored
         if settings_of(recipe) != settings_of(self.recipe):
@@ -77,7 +81,7 @@ class CandidateScorer:
             raise RecipeError(storage.read_text(verdict))
         try:
             if not finished_fold(fold_run.folder):
-                run_on_workers(train_fold, fold_run.job(stored), self.placement)
+                run_on_workers(train_fold, fold_run.job_maker(stored)(), self.placement)
         except RecipeError as error:
             storage.write_bytes(verdict, str(error).encode())
             raise

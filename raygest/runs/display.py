@@ -10,6 +10,10 @@ class Display:
     def say(self, text: str) -> None:
         """Shows a line that stays."""
 
+    def note(self, text: str) -> None:
+        """Shows what was left out or tolerated."""
+        self.say(f"Note: {text}")
+
     def stage(self, title: str, total: float | None = None) -> None:
         """Begins a stage of the job, which replaces the one before."""
 

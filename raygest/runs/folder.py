@@ -1,23 +1,28 @@
 """The run folder is a job's record. It belongs to one set of settings, and to one job at a time."""
 
 import hashlib
+import itertools
 import json
 import platform
+import time
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from importlib.metadata import version
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from raygest import storage
+from raygest import __version__, storage
 from raygest.config import with_later_keys, without_later_keys
 from raygest.errors import InputError
+from raygest.metrics.tables import SCHEMA
 from raygest.report.findings import Findings
 from raygest.report.page import render
+from raygest.training.version import Maker, maker_of, this_maker
 
 if TYPE_CHECKING:
     from raygest.tracking.runs import Run
@@ -27,7 +32,8 @@ IDENTITY = "run.json"
 RESULTS = "results.json"
 PREDICTIONS = "predictions.parquet"
 REPORT = "report.html"
-PACKAGES = ("raygest", "torch", "ray", "mlflow", "av", "numpy", "pyarrow")
+PACKAGES = ("torch", "ray", "mlflow", "av", "numpy", "pyarrow")
+MARKS_OF_DONE = (RESULTS, "fold.json")
 LONGEST_DIFFERENCE_SHOWN = 60
 
 
@@ -39,6 +45,7 @@ class RunFolder:
     key: str
     """Ties the folder to its MLflow runs."""
     settings: dict[str, Any]
+    begun_by: Maker
 
     @property
     def name(self) -> str:
@@ -53,13 +60,16 @@ class RunFolder:
         """The content of `results.json`, if the run is finished."""
         return read_results(self.location) if storage.is_file(self.path(RESULTS)) else None
 
-    def write_results(self, results: Mapping[str, Any], predictions: pa.Table) -> dict[str, Any]:
+    def write_results(
+        self, results: Mapping[str, Any], predictions: Iterable[pa.Table]
+    ) -> dict[str, Any]:
         """Writes the predictions, the report and last `results.json`, whose content it returns."""
-        versions = {"python": platform.python_version()}
+        versions = {"python": platform.python_version(), "raygest": __version__}
         versions |= {name: version(name) for name in PACKAGES}
         whole = {"format": FORMAT, **results, "settings": self.settings, "versions": versions}
-        storage.write_table(self.path(PREDICTIONS), predictions)
-        page = render([Findings(self.name, whole, predictions)])
+        location = self.path(PREDICTIONS)
+        storage.write_tables(location, itertools.chain([SCHEMA.empty_table()], predictions))
+        page = render([Findings(self.name, whole, partial(storage.read_tables, location))])
         storage.write_bytes(self.path(REPORT), page.encode())
         storage.write_json(self.path(RESULTS), whole)
         return whole
@@ -99,8 +109,18 @@ def began_under_0_1(folder: str) -> bool:
 
 
 @contextmanager
-def claim(out: str | None, title: str, settings: Mapping[str, Any]) -> Iterator[RunFolder]:
-    """The folder for these settings: new, or as an earlier attempt with the same ones left it."""
+def claim(
+    out: str | None,
+    title: str,
+    settings: Mapping[str, Any],
+    *,
+    fresh: bool = False,
+    say: Callable[[str], None] = lambda text: None,
+) -> Iterator[RunFolder]:
+    """The folder for these settings: new, or as an earlier attempt with the same ones left it.
+
+    For a `fresh` one, an earlier run is moved aside, and `say` is told where.
+    """
     location = storage.absolute(out) if out else _default_folder(title, settings)
     storage.require_reachable(location)
     names = [name for name in storage.list_files(location) if not name.startswith(".")]
@@ -109,18 +129,20 @@ def claim(out: str | None, title: str, settings: Mapping[str, Any]) -> Iterator[
     identity = storage.join(location, IDENTITY)
     wanted = as_stored(settings)
     with storage.locked(location):
+        if fresh and storage.is_file(identity):
+            say(f"The earlier run is kept in {_set_aside(location)}.")
         if not storage.is_file(identity):
-            new = {"format": FORMAT, "key": uuid.uuid4().hex, "settings": wanted}
-            storage.write_json(identity, new)
+            new = {"format": FORMAT, "key": uuid.uuid4().hex, "made_by": this_maker()}
+            storage.write_json(identity, new | {"settings": wanted})
         earlier = _read_record(identity, ("key", "settings"))
         differences = list(_differences(earlier["settings"], wanted))
         if differences:
             raise InputError(
                 f"{location}: holds a run with other settings ({'; '.join(differences[:3])}); "
-                "give --out another folder"
+                "give --out another folder, or add --fresh"
             )
         storage.remove_partial(location)
-        yield RunFolder(location, earlier["key"], wanted)
+        yield RunFolder(location, earlier["key"], wanted, maker_of(earlier))
 
 
 def default_folders(title: str) -> list[str]:
@@ -128,6 +150,7 @@ def default_folders(title: str) -> list[str]:
     runs = storage.join(storage.home(), "runs")
     prefix = f"{storage.safe_name(title)}-"
     names = [name for name in storage.list_folders(runs) if name.startswith(prefix)]
+    names = [name for name in names if ".before-" not in name]
     return [storage.join(runs, name) for name in names]
 
 
@@ -135,6 +158,21 @@ def as_stored(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Settings as they come back from a JSON file, where tuples are lists."""
     stored: dict[str, Any] = json.loads(json.dumps(settings))
     return stored
+
+
+def _set_aside(location: str) -> str:
+    """Moves a run to a folder beside its own, which it returns.
+
+    It is whole there before anything is removed here, and what marks work as done goes first.
+    """
+    _read_record(storage.join(location, IDENTITY), ("key", "settings"))  # Is it raygest's at all?
+    kept = f"{location}.before-{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:4]}"
+    names = [name for name in storage.list_files(location) if not name.startswith(".")]
+    for name in names:
+        storage.duplicate(storage.join(location, name), storage.join(kept, name))
+    storage.remove_files(location, [name for name in names if name.endswith(MARKS_OF_DONE)])
+    storage.remove_files(location, sorted(names, key=lambda name: name == IDENTITY))
+    return kept
 
 
 def _default_folder(title: str, settings: Mapping[str, Any]) -> str:

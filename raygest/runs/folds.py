@@ -1,7 +1,7 @@
 """The trainings of a run: their folders, their jobs, their scores and their MLflow runs."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -10,9 +10,9 @@ import pyarrow as pa
 
 from raygest import storage
 from raygest.config import Recipe
-from raygest.data.dataset import Recording
 from raygest.data.folds import Fold
 from raygest.data.provenance import Provenance
+from raygest.data.recording import Recording
 from raygest.data.store import StoredVideo, settings_of
 from raygest.distributed.nodes import survey
 from raygest.distributed.placement import Placement, place, step_bytes
@@ -23,8 +23,9 @@ from raygest.runs.inputs import fill_store, recordings_of
 from raygest.runs.scoring import with_truth
 from raygest.tracking.recorder import Recorder
 from raygest.tracking.runs import Run
-from raygest.training.job import FoldJob, InitialWeights
+from raygest.training.job import FoldJob, InitialWeights, JobMaker
 from raygest.training.status import Status, finished_fold
+from raygest.training.version import Maker, maker_of
 
 MOST_FOLDERS_TRIED = 20  # Of those that hold videos, for whether every node sees them.
 
@@ -53,14 +54,26 @@ class FoldRun:
 
     @property
     def is_selection(self) -> bool:
-        """Whether a search saw a held-out video, for this recipe or for the initial weights."""
+        """Whether the recipe or the initial weights were chosen on a held-out video or user."""
         inherited = self.initial_weights.provenance if self.initial_weights else Provenance()
         provenance = inherited.with_training((), self.recipe.chosen_on)
-        return any(map(provenance.was_chosen_on, self.fold.test))
+        training_users = {recording.user for recording in self.fold.train}
+        return any(
+            each.is_suturing
+            or provenance.was_chosen_on(each, or_its_user=each.user not in training_users)
+            for each in self.fold.test
+        )
 
-    def job(self, stored: Mapping[str, StoredVideo]) -> FoldJob:
-        """What its workers are given."""
-        return FoldJob.of(
+    @property
+    def made_by(self) -> Maker | None:
+        """What trained it, once it is finished."""
+        record = finished_fold(self.folder)
+        return record and maker_of(record)
+
+    def job_maker(self, stored: Mapping[str, StoredVideo]) -> JobMaker:
+        """What makes the job that its workers are given."""
+        return partial(
+            FoldJob.of,
             self.fold,
             self.recipe,
             stored,
@@ -75,24 +88,29 @@ class FoldRun:
         params = {"fold": self.fold.name, "repeat": self.repeat, **self.recipe.params()}
         return recorder.child(name, params)
 
-    @cached_property
-    def predictions(self) -> pa.Table:
-        """Its predictions beside the truth, once it is finished."""
-        unscored = storage.read_table(storage.join(self.folder, PREDICTIONS))
+    def predictions(self) -> Iterator[pa.Table]:
+        """Each video's predictions beside the truth, once it is finished."""
+        unscored = storage.read_tables(storage.join(self.folder, PREDICTIONS))
         recordings = {recording.name: recording for recording in self.fold.test}
         return with_truth(unscored, recordings, self.repeat)
 
     @cached_property
     def scores(self) -> list[VideoScores]:
         """The scores of each held-out video in each mode, once it is finished."""
-        return score_sequences(self.predictions) if self.fold.test else []
+        return score_sequences(self.predictions()) if self.fold.test else []
 
     def summary(self) -> dict[str, Any]:
         """Its entry in `results.json`."""
         record = finished_fold(self.folder) or {}
         record.pop("format", None)
         model = f"{self.subfolder}/model"
-        return {"user": self.fold.name, "repeat": self.repeat, "model": model, **record}
+        return {
+            "user": self.fold.name,
+            "repeat": self.repeat,
+            "model": model,
+            **record,
+            "made_by": maker_of(record),
+        }
 
     def record(self, recorder: Recorder) -> None:
         """Completes its MLflow run, once it is finished."""
@@ -101,6 +119,7 @@ class FoldRun:
             return
         run.log_curves(self.summary()["curves"])
         run.log_entries(self.scores)
+        run.client.set_tag(run.id, "selection_score", self.is_selection)
         run.log_model(storage.join(self.folder, "model"))
         run.end()
 
@@ -111,12 +130,12 @@ class FoldWatcher:
     def __init__(
         self,
         fold_runs: Sequence[FoldRun],
-        jobs: Sequence[FoldJob],
+        jobs: Mapping[str, JobMaker],
         recorder: Recorder,
         display: Display,
     ) -> None:
         self._fold_runs = {fold_run.folder: fold_run for fold_run in fold_runs}
-        self._costs = {job.folder: job.stage_costs() for job in jobs}
+        self._costs = {folder: make_job().stage_costs() for folder, make_job in jobs.items()}
         self._recorder = recorder
         self._display = display
         display.stage("Training", sum(sum(costs.values()) for costs in self._costs.values()))
@@ -155,14 +174,14 @@ def unfinished(fold_runs: Sequence[FoldRun], display: Display) -> list[FoldRun]:
     return missing
 
 
-def jobs_for(fold_runs: Sequence[FoldRun], display: Display) -> list[FoldJob]:
-    """Their jobs. It fills the frame store, once for each way in which their recipes store."""
-    jobs = []
+def jobs_for(fold_runs: Sequence[FoldRun], display: Display) -> dict[str, JobMaker]:
+    """Their jobs, by folder. It fills the frame store, once for each way in which they store."""
+    jobs: dict[str, JobMaker] = {}
     for settings in sorted({settings_of(fold_run.recipe) for fold_run in fold_runs}):
         alike = [each for each in fold_runs if settings_of(each.recipe) == settings]
         recordings = recordings_of(fold_run.fold for fold_run in alike)
         stored = fill_store(recordings, alike[0].recipe, display)
-        jobs += [fold_run.job(stored) for fold_run in alike]
+        jobs |= {fold_run.folder: fold_run.job_maker(stored) for fold_run in alike}
     return jobs
 
 

@@ -6,10 +6,12 @@ from functools import partial
 from raygest import storage
 from raygest.config import Recipe
 from raygest.data import synthetic
-from raygest.data.dataset import Dataset, Recording, read_dataset
+from raygest.data.dataset import Dataset, read_dataset
 from raygest.data.folds import Fold
 from raygest.data.provenance import Provenance
+from raygest.data.recording import Recording
 from raygest.data.store import StoredVideo, ensure_stored, frame_store
+from raygest.data.store_upkeep import require_room, require_room_for
 from raygest.decoding.modes import require_known, temporal_models
 from raygest.decoding.rl_agent import AGENT_TCN
 from raygest.distributed.data import map_videos
@@ -24,14 +26,20 @@ from raygest.training.job import InitialWeights
 ABANDONED_SECONDS = 3600  # A file that is being written keeps changing.
 
 
-def read_training_data(data: str | None, camera: str, display: Display) -> Dataset:
+def read_training_data(data: str | None, recipe: Recipe, display: Display) -> Dataset:
     """The checked data set. With no DATA, videos are generated."""
-    display.stage("Checking the data")
+    display.stage("Checking the data", total=1)
     storage.require_reachable(storage.home())
-    dataset = read_dataset(data or synthetic.generate(_generated_folder()), camera)
+    dataset = read_dataset(
+        data or synthetic.generate(_generated_folder()),
+        recipe.camera,
+        recipe.decoder,
+        before_playing=partial(require_room_for, recipe=recipe),
+        progress=lambda done, total: display.progress(done / total),
+    )
     dataset.require_sound()
     for note in dataset.notes:
-        display.say(f"Note: {note}")
+        display.note(note)
     return dataset
 
 
@@ -81,14 +89,24 @@ def require_runnable(
     if AGENT_TCN in temporal_models(recipe):
         require_extra("rl", "sb3_contrib", "the mode tcn_rl")
     for fold in folds:
-        seen = [recording.name for recording in fold.test if provenance.trained_on(recording)]
-        if seen:
-            raise InputError(
-                f"init={recipe.init}: the model trained on {seen[0]}, "
-                f"which fold {fold.name} holds out"
-            )
+        _require_unseen(fold, provenance, recipe.init)
     if backbone is not None:
         new_network(recipe.stages()[0], 1, backbone)  # Raises if the weights do not fit.
+
+
+def _require_unseen(fold: Fold, provenance: Provenance, init: str) -> None:
+    """Refuses initial weights that learnt from a video or a user that the fold holds out."""
+    seen = [recording.name for recording in fold.test if provenance.trained_on(recording)]
+    if seen:
+        raise InputError(
+            f"init={init}: the model trained on {seen[0]}, which fold {fold.name} holds out"
+        )
+    held_out = provenance.training_users(fold.test) - {each.user for each in fold.train}
+    if held_out:
+        raise InputError(
+            f"init={init}: the model trained on the user {min(held_out)!r}, whom fold {fold.name} "
+            "holds out; if this is another person, give them another name in the manifest"
+        )
 
 
 def recordings_of(folds: Iterable[Fold]) -> list[Recording]:
@@ -106,6 +124,7 @@ def fill_store(
     longest_first = sorted(recordings, key=lambda recording: -recording.frames)
     display.stage("Filling the frame store", sum(recording.frames for recording in recordings))
     storage.remove_partial(frame_store(), ABANDONED_SECONDS)
+    require_room(recordings, recipe)
     store_one = partial(ensure_stored, frame_store(), recipe)
     stored = {}
     decoded = 0

@@ -5,31 +5,33 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-import pyarrow as pa
-
 from raygest.data.folds import make_folds
 from raygest.metrics.tables import means_by
+from raygest.report.notes import is_selection
 from raygest.runs.folds import FoldRun
 from raygest.runs.inputs import is_synthetic
 from raygest.runs.scoring import summary_of
 from raygest.runs.study import RunContext
 from raygest.tracking import registry
 from raygest.tracking.runs import flatten
+from raygest.training.version import describe
 
 
 def pool_results(context: RunContext, fold_runs: Sequence[FoldRun]) -> dict[str, Any]:
     """Scores all folds together, writes the run's results and report, and returns the results."""
     scores = [video for fold_run in fold_runs for video in fold_run.scores]
+    makers = [context.run.begun_by, *filter(None, (each.made_by for each in fold_runs))]
     results = {
         "summary": summary_of(scores, [fold_run.recipe for fold_run in fold_runs]),
         "selection_score": any(fold_run.is_selection for fold_run in fold_runs),
         "synthetic": is_synthetic(context.dataset),
+        "trained_by": sorted({describe(maker) for maker in makers}),
         "data": context.dataset.location,
         "wall_seconds": time.time() - context.started,
         "folds": [fold_run.summary() for fold_run in fold_runs],
         "videos": scores,
     }
-    predictions = pa.concat_tables(fold_run.predictions for fold_run in fold_runs)
+    predictions = (table for fold_run in fold_runs for table in fold_run.predictions())
     return context.run.write_results(results, predictions)
 
 
@@ -46,7 +48,7 @@ def register_models(
     Returns the final model's URI.
     """
     caveats = ""
-    if results["selection_score"]:
+    if is_selection(results):
         caveats += ", selection score"
     if results["synthetic"]:
         caveats += ", synthetic"
@@ -61,7 +63,7 @@ def register_models(
         )
     split = context.study.split
     all_folds = make_folds(context.dataset, split)
-    return registry.register(
+    uri = registry.register(
         name,
         final.mlflow_run(context.recorder),
         tags={
@@ -71,3 +73,5 @@ def register_models(
         },
         scores=flatten(means_by("mode", results["videos"])),
     )
+    registry.back_up()
+    return uri

@@ -1,29 +1,29 @@
 """From predictions to scores. Held-out labels first meet predictions here, in the job's driver."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
 
 from raygest.config import Recipe
 from raygest.data.annotations import UNLABELLED
-from raygest.data.dataset import Recording
+from raygest.data.recording import Recording
 from raygest.decoding.modes import Route
-from raygest.metrics.tables import SCHEMA, VideoScores, means_by, split
+from raygest.metrics.tables import SCHEMA, VideoScores, means_by, split_all
 
 
-def with_truth(unscored: pa.Table, recordings: Mapping[str, Recording], repeat: int) -> pa.Table:
-    """The rows of labelled frames, with their truth."""
-    tables = [SCHEMA.empty_table()]
-    for keys, rows in split(unscored, ["video"]):
+def with_truth(
+    unscored: Iterable[pa.Table], recordings: Mapping[str, Recording], repeat: int
+) -> Iterator[pa.Table]:
+    """The rows of labelled frames with their truth, in a table for each video."""
+    for keys, rows in split_all(unscored, ["video"]):
         recording = recordings[keys["video"]]
         truth = recording.labels_at(rows["frame"].to_numpy(), rows["seconds"].to_numpy())
         columns = {name: rows[name] for name in rows.column_names}
         columns["user"] = pa.repeat(recording.user, len(rows))
         columns["repeat"] = pa.repeat(repeat, len(rows))
         columns["truth"] = truth
-        tables.append(pa.table(columns, schema=SCHEMA).filter(truth != UNLABELLED))
-    return pa.concat_tables(tables)
+        yield pa.table(columns, schema=SCHEMA).filter(truth != UNLABELLED)
 
 
 def summary_of(

@@ -2,8 +2,8 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import PurePath
@@ -12,14 +12,17 @@ from typing import Any
 from raygest.config import Recipe
 from raygest.data.dataset import Dataset
 from raygest.data.folds import Fold, choose_folds, make_folds
+from raygest.data.store_upkeep import require_room, using_the_store
 from raygest.decoding.modes import require_known
+from raygest.errors import InputError
 from raygest.runs.display import Display
 from raygest.runs.folder import RunFolder, claim
-from raygest.runs.inputs import is_synthetic, prepare, read_training_data
+from raygest.runs.inputs import is_synthetic, prepare, read_training_data, recordings_of
 from raygest.runs.recipe_choice import choice_with_a_run, recipe_choices
 from raygest.tracking import registry
 from raygest.tracking.recorder import Recorder
 from raygest.training.job import InitialWeights
+from raygest.training.version import Maker, describe, this_maker
 
 EVERYONE = "all-users"
 
@@ -37,6 +40,7 @@ class Study:
     repeats: int = 1
     workers: int = 1
     register: str | None = None
+    fresh: bool = False
 
     @property
     def protocol(self) -> dict[str, Any]:
@@ -80,10 +84,13 @@ def open_study(
     if study.register:
         registry.check_name(study.register)
     data = study.data or os.environ.get("RAYGEST_DATA")
-    choices = recipe_choices(study.recipe, study.settings, has_data=bool(data), out=study.out)
+    resumed = None if study.fresh else study.out
+    choices = recipe_choices(study.recipe, study.settings, has_data=bool(data), out=resumed)
+    if study.fresh:
+        choices = choices[:1]
     require_known(choices[0].recipe, choices[0].name)
-    dataset = read_training_data(data, choices[0].recipe.camera, display)
-    folds = choose_folds(make_folds(dataset, study.split), study.folds)
+    dataset = read_training_data(data, choices[0].recipe, display)
+    folds = choose_folds(make_folds(dataset, study.split, display.note), study.folds)
     common_settings = study.protocol | _data_settings(dataset, folds)
 
     def settings_under(recipe: Recipe) -> dict[str, Any]:
@@ -95,13 +102,23 @@ def open_study(
     recipe = choice.recipe
     settings = settings_under(recipe)
     initial_weights = prepare(recipe, folds, study.workers)
+    if initial_weights and initial_weights.provenance.lacks_users:
+        display.note(
+            f"{recipe.init} does not record its users; make sure that none is held out here."
+        )
     check(recipe, folds)
     settings["init_sha256"] = PurePath(initial_weights.location).stem if initial_weights else None
 
-    with claim(study.out, choice.title, settings) as run, display.log_to(run.name):
+    folder = claim(study.out, choice.title, settings, fresh=study.fresh, say=display.say)
+    with folder as run, display.log_to(run.name):
+        has_work = run.results() is None
+        if has_work:
+            require_same_training(run, [run.begun_by])
+            require_room(dataset.annotated if study.register else recordings_of(folds), recipe)
         params = {**recipe.params(), **study.protocol, "synthetic": is_synthetic(dataset)}
         tags = {"job": settings["job"], "data": dataset.location, "folder": run.location}
-        with Recorder(run.key, run.name, params, tags) as recorder:
+        store = using_the_store() if has_work or study.register else nullcontext()
+        with store, Recorder(run.key, run.name, params, tags) as recorder:
             yield RunContext(
                 study=study,
                 recipe=recipe,
@@ -112,6 +129,16 @@ def open_study(
                 recorder=recorder,
                 display=display,
                 started=started,
+            )
+
+
+def require_same_training(run: RunFolder, makers: Iterable[Maker]) -> None:
+    """Refuses to go on with work that was done when training computed something else."""
+    for maker in makers:
+        if maker["training"] != this_maker()["training"]:
+            raise InputError(
+                f"{run.location}: holds work of {describe(maker)}, which trained differently; "
+                "add --fresh to start anew, which keeps that work, or go on with that release"
             )
 
 

@@ -3,11 +3,12 @@
 import errno
 import hashlib
 import os
+import re
 import shutil
 import tempfile
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from raygest.storage import s3
 from raygest.storage.locations import S3, is_s3
 
 PARTIAL = ".partial"
+PARTIAL_NAME = re.compile(r"\.[0-9a-f]{32}\.partial")
 WRONG_PLACE = {
     errno.ENOENT,
     errno.EISDIR,
@@ -39,12 +41,32 @@ def is_file(location: str) -> bool:
     """Whether there is a file at a location."""
     if not is_s3(location):
         return os.path.isfile(location)
+    return _s3_entry(location) is not None
+
+
+def version_of(location: str) -> str | None:
+    """Text that changes whenever the file does. None if there is no file, or no telling yet."""
+    if is_s3(location):
+        entry = _s3_entry(location)
+        return entry and f"{entry['ETag']} {entry['Size']} {entry['LastModified']}"
+    try:
+        status = os.stat(location)
+    except OSError:
+        return None
+    # A second change within one tick of the file system's clock would leave no trace.
+    tick_seconds = 0.02 if status.st_ctime_ns % 10**7 else 2
+    if abs(time.time() - status.st_ctime) < tick_seconds:
+        return None
+    return f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+
+
+def _s3_entry(location: str) -> Any:
     bucket, key = s3.split(location)
     # A listing, unlike HEAD, says why it was refused. The key itself sorts before all that
     # extend it.
     with explained(location):
         page = s3.client().list_objects_v2(Bucket=bucket, Prefix=key, MaxKeys=1)
-    return any(item["Key"] == key for item in page.get("Contents", []))
+    return next((item for item in page.get("Contents", []) if item["Key"] == key), None)
 
 
 def list_files(folder: str) -> dict[str, int]:
@@ -56,15 +78,26 @@ def list_files(folder: str) -> dict[str, int]:
 
 def list_folders(folder: str) -> list[str]:
     """The names of the folders directly within a folder, in sorted order."""
+    return _names_within(folder, of_folders=True)
+
+
+def list_names(folder: str) -> list[str]:
+    """The names of the files directly within a folder, in sorted order."""
+    return _names_within(folder, of_folders=False)
+
+
+def _names_within(folder: str, *, of_folders: bool) -> list[str]:
     with explained(folder):
         if not is_s3(folder):
-            return sorted(path.name for path in Path(folder).glob("*/"))
+            paths = Path(folder).glob("*")
+            return sorted(path.name for path in paths if path.is_dir() == of_folders)
         bucket, key = s3.split(folder)
         prefix = f"{key}/" if key else ""
         paginator = s3.client().get_paginator("list_objects_v2")
         pages = paginator.paginate(Bucket=bucket, Prefix=prefix, Delimiter="/")
-        found = [item["Prefix"] for page in pages for item in page.get("CommonPrefixes", [])]
-    return sorted(name.removeprefix(prefix).removesuffix("/") for name in found)
+        section, field = ("CommonPrefixes", "Prefix") if of_folders else ("Contents", "Key")
+        found = [item[field] for page in pages for item in page.get(section, [])]
+    return sorted(name.removeprefix(prefix).removesuffix("/") for name in found if name != prefix)
 
 
 def _s3_sizes(folder: str) -> dict[str, int]:
@@ -140,7 +173,7 @@ def writing(location: str, *, durable: bool = True) -> Iterator[Path]:
                 s3.client().upload_file(str(path), *s3.split(location))
                 return
             if durable:
-                with path.open("rb") as file:
+                with path.open("rb+") as file:
                     os.fsync(file.fileno())
             path.replace(location)
         finally:
@@ -157,6 +190,16 @@ def copy(source: str, target: str) -> None:
             shutil.copyfile(source, path)
 
 
+def duplicate(source: str, target: str) -> None:
+    """Copies a file that is about to be removed. On a disk, a hard link spares time and room."""
+    if not is_s3(source):
+        with suppress(OSError):  # Not every file system has them.
+            Path(target).parent.mkdir(parents=True, exist_ok=True)
+            os.link(source, target)
+            return
+    copy(source, target)
+
+
 def remove(location: str) -> None:
     """Removes a file, or a folder with all that it holds, if it exists."""
     with explained(location):
@@ -170,13 +213,25 @@ def remove(location: str) -> None:
             Path(location).unlink(missing_ok=True)
 
 
+def remove_files(folder: str, names: Sequence[str]) -> None:
+    """Removes these files of a folder, and nothing else."""
+    with explained(folder):
+        if is_s3(folder):
+            bucket, key = s3.split(folder)
+            s3.delete(bucket, [f"{key}/{name}" for name in names])
+            return
+        for name in names:
+            Path(folder, name).unlink(missing_ok=True)
+
+
 def remove_partial(folder: str, idle_seconds: float = 0) -> None:
     """Removes the partial files of killed writers, if unchanged for `idle_seconds`."""
     if is_s3(folder):  # S3 has no such files.
         return
     for path in Path(folder).rglob(f".*{PARTIAL}"):
         with suppress(FileNotFoundError):
-            if time.time() - path.stat().st_mtime >= idle_seconds:
+            is_idle = time.time() - path.stat().st_mtime >= idle_seconds
+            if is_idle and PARTIAL_NAME.fullmatch(path.name):
                 path.unlink()
 
 

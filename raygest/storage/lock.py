@@ -1,11 +1,12 @@
 """A lock that keeps a folder to one job at a time. A job that was killed does not keep it."""
 
 import _thread
+import logging
 import threading
 import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 from filelock import FileLock, Timeout
 
@@ -18,12 +19,18 @@ RENEWAL_SECONDS = 3.0
 RENEWALS_MISSED = 6  # Before another job takes a lease over.
 CONDITION_NOT_MET = ("PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey")
 
+logger = logging.getLogger(__name__)
+
+
+class InUse(InputError):
+    """Another job holds the folder."""
+
 
 @contextmanager
 def locked(folder: str) -> Iterator[None]:
-    """Holds a folder for the length of the block. Raises an InputError if another job has it."""
+    """Holds a folder for the length of the block. Raises InUse if another job has it."""
     location = join(folder, ".lock")
-    in_use = InputError(f"{folder}: another job is using this folder")
+    in_use = InUse(f"{folder}: another job is using this folder")
     if is_s3(folder):
         with _leased(location, in_use):
             yield
@@ -51,21 +58,29 @@ def _leased(location: str, in_use: InputError) -> Iterator[None]:
     with explained(location):
         if not lease.acquire():
             raise in_use
+        if not lease.renew():
+            remove(location)
+            raise InputError(
+                f"{location}: the S3 server does not take conditional writes (If-Match)"
+            )
     released = threading.Event()
     lost = threading.Event()
 
     def renew() -> None:
         while not released.wait(RENEWAL_SECONDS):
-            with suppress(RaygestError), explained(location):
-                holder, version = lease.read()
+            try:
+                with explained(location):
+                    if lease.renew():
+                        continue
+                    holder, _ = lease.read()
                 if holder not in (None, lease.holder):
                     lost.set()
                     _thread.interrupt_main()
                     return
-                if version:
-                    lease.write(IfMatch=version)
-                else:
-                    lease.write(IfNoneMatch="*")
+                cause = f"{location}: the S3 server refused the write"
+            except RaygestError as error:
+                cause = str(error)
+            logger.warning("The lock was not renewed, so another job could take it. %s", cause)
 
     thread = threading.Thread(target=renew, daemon=True)
     thread.start()
@@ -96,8 +111,19 @@ class _Lease:
             self._wait_for_change(first_version)
         _, last_version = self.read()
         if first_version and last_version:
-            return self.write(IfMatch=first_version)  # Refused if the holder has renewed it.
+            return self._replace(first_version)  # Refused if the holder has renewed it.
         return self.write(IfNoneMatch="*")
+
+    def renew(self) -> bool:
+        """Rewrites the object, unless another job has taken it. Says whether that worked."""
+        holder, version = self.read()
+        if version is None:
+            return self.write(IfNoneMatch="*")
+        return holder == self.holder and self._replace(version)
+
+    def _replace(self, version: str) -> bool:
+        """Some servers, such as Ceph, match an ETag only without its quotes."""
+        return self.write(IfMatch=version) or self.write(IfMatch=version.strip('"'))
 
     def _wait_for_change(self, version: str) -> None:
         """Waits until the object changes, or until its holder has missed too many renewals."""
@@ -109,23 +135,25 @@ class _Lease:
 
     def read(self) -> tuple[str | None, str | None]:
         """The holder and the object's version, if there is one."""
-        try:
-            answer = s3.client().get_object(**self._object)
-        except s3.client().exceptions.NoSuchKey:
-            return None, None
-        body = answer["Body"].read().decode()
-        holder = body.partition(" ")[0]
-        return holder, answer["ETag"]
+        body, version = self._get()
+        return body and body.partition(" ")[0], version
 
     def write(self, **condition: str) -> bool:
-        """Writes the object if S3 finds the condition met. Says whether this job now holds it."""
-        body = f"{self.holder} {time.time_ns()}".encode()
+        """Writes the object if S3 finds the condition met, and says whether it did."""
+        body = f"{self.holder} {time.time_ns()}"
         try:
-            s3.client().put_object(Body=body, **self._object, **condition)
+            s3.client().put_object(Body=body.encode(), **self._object, **condition)
         except s3.client().exceptions.ClientError as error:
             if s3.error_code(error) not in CONDITION_NOT_MET:
                 raise
             # A retry is refused if the first attempt did arrive.
-            holder, _ = self.read()
-            return holder == self.holder
+            found, _ = self._get()
+            return found == body
         return True
+
+    def _get(self) -> tuple[str | None, str | None]:
+        try:
+            answer = s3.client().get_object(**self._object)
+        except s3.client().exceptions.NoSuchKey:
+            return None, None
+        return answer["Body"].read().decode(), answer["ETag"]

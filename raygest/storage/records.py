@@ -1,17 +1,25 @@
 """Text, JSON and Parquet files."""
 
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from raygest.errors import InputError
 from raygest.storage.files import read_bytes, write_bytes, writing
 
+ROWS_IN_A_GROUP = 1 << 18
+
 
 def read_text(location: str, limit: int = 64 << 20) -> str:
     """A UTF-8 file's text without its byte order mark. `limit` is in bytes."""
+    return as_text(read_bytes(location, limit), location)
+
+
+def as_text(content: bytes, location: str) -> str:
+    """The text in the content of a UTF-8 file."""
     try:
-        return read_bytes(location, limit).decode("utf-8-sig")
+        return content.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise InputError(
@@ -47,18 +55,50 @@ def write_json(location: str, record: Mapping[str, Any]) -> None:
 
 def read_table(location: str) -> Any:
     """A Parquet file as a pyarrow table, with its page checksums verified."""
-    from pyarrow import ArrowException, BufferReader, parquet
+    with _parquet_file(location) as file:
+        return file.read()
 
-    try:
-        buffer = BufferReader(read_bytes(location))
-        return parquet.ParquetFile(buffer, page_checksum_verification=True).read()
-    except (ArrowException, OSError) as error:
-        raise InputError(f"{location}: the file is damaged ({error})") from None
+
+def read_tables(location: str) -> Iterator[Any]:
+    """A Parquet file as pyarrow tables of bounded size."""
+    from pyarrow import Table
+
+    with _parquet_file(location) as file:
+        for batch in file.iter_batches():
+            yield Table.from_batches([batch])
 
 
 def write_table(location: str, table: Any) -> None:
     """Writes a pyarrow table as compressed Parquet, with page checksums."""
-    from pyarrow import parquet
+    write_tables(location, [table])
 
-    with writing(location) as path:
-        parquet.write_table(table, path, compression="zstd", write_page_checksum=True)
+
+def write_tables(location: str, tables: Iterable[Any]) -> None:
+    """Writes one or more tables of the same columns as one, with only a few in memory at a time."""
+    from pyarrow import concat_tables, parquet
+
+    tables = iter(tables)
+    waiting = [next(tables)]
+    with (
+        writing(location) as path,
+        parquet.ParquetWriter(
+            path, waiting[0].schema, compression="zstd", write_page_checksum=True
+        ) as writer,
+    ):
+        for table in tables:
+            if sum(map(len, waiting)) >= ROWS_IN_A_GROUP:
+                writer.write_table(concat_tables(waiting))
+                waiting = []
+            waiting.append(table)
+        writer.write_table(concat_tables(waiting))
+
+
+@contextmanager
+def _parquet_file(location: str) -> Iterator[Any]:
+    from pyarrow import ArrowException, BufferReader, parquet
+
+    try:
+        buffer = BufferReader(read_bytes(location))
+        yield parquet.ParquetFile(buffer, page_checksum_verification=True)
+    except (ArrowException, OSError) as error:
+        raise InputError(f"{location}: the file is damaged ({error})") from None

@@ -1,6 +1,8 @@
 """The S3 clients, which follow the usual AWS settings, and what their errors mean."""
 
+import os
 import random
+import re
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
@@ -15,6 +17,8 @@ BUSY = (500, 502, 503, 504)
 ARROW_ATTEMPTS = 16  # With backoff, these last about as long.
 DOWNLOAD_ATTEMPTS = 5
 KEYS_PER_REQUEST = 1000
+# Any other endpoint, such as one of PrivateLink, is the user's choice.
+AWS_ENDPOINT = re.compile(r"https://s3(\.[a-z0-9-]+)?\.amazonaws\.com")
 DENIED = "access was denied; check the AWS credentials and what they may do in this bucket"
 REFUSALS = {
     "403": DENIED,
@@ -74,6 +78,7 @@ def arrow_filesystem(bucket: str) -> Any:
     pyarrow ignores most AWS settings, and does not follow a bucket to its region, so boto3 tells
     it.
     """
+    import botocore.session
     from pyarrow import fs
 
     try:
@@ -83,8 +88,10 @@ def arrow_filesystem(bucket: str) -> Any:
     meta = client().meta
     headers = answer["ResponseMetadata"]["HTTPHeaders"]
     region = headers.get("x-amz-bucket-region") or meta.region_name
-    is_aws = meta.endpoint_url.endswith(".amazonaws.com")
+    is_aws = AWS_ENDPOINT.fullmatch(meta.endpoint_url)
+    certificates = botocore.session.get_session().get_config_variable("ca_bundle")
     return fs.S3FileSystem(
+        tls_ca_file_path=certificates or os.environ.get("REQUESTS_CA_BUNDLE"),
         endpoint_override=None if is_aws else meta.endpoint_url,
         region=region.replace("aws-global", "us-east-1"),
         retry_strategy=fs.AwsStandardS3RetryStrategy(max_attempts=ARROW_ATTEMPTS),
@@ -148,6 +155,11 @@ def explained(location: str) -> Iterator[None]:
         raise _answered(location, error_code(error)) from None
     except S3UploadFailedError as error:
         raise _answered(location, error_code(error.__context__)) from None
+    except exceptions.SSLError:
+        raise InputError(
+            f"{location}: the certificate of {client().meta.endpoint_url} is not trusted; "
+            "name its authority's file in AWS_CA_BUNDLE"
+        ) from None
     except (exceptions.ConnectionError, exceptions.HTTPClientError, exceptions.IncompleteReadError):
         raise RaygestError(
             f"{location}: the S3 server at {client().meta.endpoint_url} does not answer"

@@ -3,6 +3,7 @@
 import os
 import tempfile
 import warnings
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
@@ -15,9 +16,11 @@ from raygest.errors import InputError
 
 if TYPE_CHECKING:
     from raygest.inference.model import Model
-    from raygest.inference.outputs import Segment
 
 DATA = "data/model"
+# Of all videos in a request together.
+MAX_REQUEST_MIB = 100
+MAX_REQUEST_SECONDS = 3600
 SEGMENT_COLUMNS = {
     "video": "long",
     "label": "string",
@@ -63,26 +66,38 @@ class Served:
         """Takes a row with the bytes of each video, and gives a row for each segment."""
         import pandas
 
-        mode = params.get("mode") if params else None
-        rows = []
-        for number, content in enumerate(model_input["video"]):
-            segments = self._segments(content, f"video {number}", mode)
-            rows += [{"video": number, **asdict(segment)} for segment in segments]
+        try:
+            rows = list(self._rows(model_input["video"], params.get("mode") if params else None))
+        except InputError as error:
+            raise MlflowException.invalid_parameter_value(str(error)) from None
         return pandas.DataFrame(rows, columns=list(SEGMENT_COLUMNS))
 
-    def _segments(self, content: Any, name: str, mode: str | None) -> list["Segment"]:
-        if not isinstance(content, bytes | bytearray):
-            raise MlflowException.invalid_parameter_value(
-                f"{name}: send the bytes of the video, not its name"
-            )
+    def _rows(self, videos: Sequence[Any], mode: str | None) -> Iterator[dict[str, Any]]:
+        from raygest.data.video import decode
+
+        model = self._model
+        mode = model.choose_mode(mode)
+        _require_bytes(videos)
+        seconds_left = float(os.environ.get("RAYGEST_SERVE_SECONDS", MAX_REQUEST_SECONDS))
         with tempfile.TemporaryDirectory() as scratch:
             path = Path(scratch, "video")
-            path.write_bytes(content)
-            try:
-                return self._model.predict(path, mode)
-            except InputError as error:
-                message = str(error).replace(str(path), name)
-                raise MlflowException.invalid_parameter_value(message) from None
+            for number, content in enumerate(videos):
+                path.write_bytes(content)
+                name = f"video {number}"
+                frames = decode(path, name, model.recipe.decoder, max_seconds=seconds_left)
+                outputs = model.predict_frames(frames, [mode])
+                seconds_left = max(0, seconds_left - outputs.end_seconds)
+                for segment in model.segments(outputs, mode):
+                    yield {"video": number, **asdict(segment)}
+
+
+def _require_bytes(videos: Sequence[Any]) -> None:
+    for number, content in enumerate(videos):
+        if not isinstance(content, bytes | bytearray):
+            raise InputError(f"video {number}: send the bytes of the video, not its name")
+    limit = float(os.environ.get("RAYGEST_SERVE_MIB", MAX_REQUEST_MIB))
+    if sum(map(len, videos)) > limit * 2**20:
+        raise InputError(f"the videos of the request are larger than the limit of {limit:g} MiB")
 
 
 def _load_pyfunc(path: str) -> Served:

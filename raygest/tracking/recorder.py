@@ -11,7 +11,8 @@ from contextlib import contextmanager
 from typing import Any, Self
 
 from raygest.errors import RaygestError, without_passwords
-from raygest.tracking.runs import Run, connect, shown_uri
+from raygest.tracking.connection import cause_of, connect, shown_uri
+from raygest.tracking.runs import Run
 
 GRACE_SECONDS = 10  # How long a job that has failed or was interrupted waits for MLflow.
 PARENT = ""  # The parent run's name among the open runs, and the topic of opening it.
@@ -86,7 +87,7 @@ class Recorder:
         except Exception as error:
             _log(error)
             message = (
-                f"The MLflow record at {shown_uri()} is incomplete ({type(error).__name__}). "
+                f"The MLflow record at {shown_uri()} is incomplete ({cause_of(error)}). "
                 "The results are safe; repeat the command to complete the record."
             )
             if warn is None:

@@ -1,7 +1,8 @@
 """The MLflow model registry: versions, aliases and their scores."""
 
+import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -9,14 +10,19 @@ from mlflow.artifacts import download_artifacts
 from mlflow.exceptions import MlflowException
 
 from raygest import storage
-from raygest.errors import InputError, RaygestError, one_line, without_passwords
+from raygest.errors import InputError, RaygestError
+from raygest.metrics.scores import TITLES
+from raygest.tracking import backup
+from raygest.tracking.connection import cause_of, connect, needs_backup, shown_uri, tracking_uri
 from raygest.tracking.pyfunc import DATA
-from raygest.tracking.runs import Run, connect, shown_uri, tracking_uri
+from raygest.tracking.runs import KEY, Run
 
 CHAMPION = "champion"
 NAME = r"\w[\w.-]{0,199}"
 MODEL_URI = re.compile(r"models:/(?P<name>[^/@]+)(?:@(?P<alias>[^/]+)|/(?P<version>\d+|latest))")
 SCORE = "score/"
+NUMBER = re.compile(r"\d+(\.\d+)?(e-\d+)?")
+NOT_THERE = ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE")
 
 
 def check_name(name: str) -> None:
@@ -43,12 +49,14 @@ def register(
         if error.error_code != "RESOURCE_ALREADY_EXISTS":
             raise
 
-    versions_of_run = client.search_model_versions(f"run_id = '{run.id}'")
+    # A version that was restored from the backup knows its run only by the key.
+    filters = (f"run_id = '{run.id}'", f"tags.`{KEY}` = '{run.key}'")
+    versions_of_run = [found for each in filters for found in client.search_model_versions(each)]
     existing = [version for version in versions_of_run if version.name == name]
     if existing:
         version = existing[0]
     else:
-        version_tags = {key: str(value) for key, value in tags.items()}
+        version_tags = {key: str(value) for key, value in tags.items()} | {KEY: run.key}
         version_tags |= {SCORE + key: str(value) for key, value in scores.items()}
         version = client.create_model_version(
             name, source=f"{run.artifact_uri}/model", run_id=run.id, tags=version_tags
@@ -61,6 +69,18 @@ def register(
     if alias:
         client.set_registered_model_alias(name, alias, version.version)
     return f"models:/{name}/{version.version}"
+
+
+def back_up() -> None:
+    """Brings the registry's copy in the bucket up to date, if it needs one."""
+    if needs_backup():
+        backup.save(connect())
+
+
+def restore() -> int:
+    """Registers the versions in RAYGEST_HOME's copy that are missing, and says how many."""
+    with _explained("the registry"):
+        return backup.restore(connect())
 
 
 def resolve(uri: str) -> Any:
@@ -84,6 +104,7 @@ def download(version: Any, into: str) -> str:
 
     Nothing else that lies beside them is fetched.
     """
+    os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
     with _explained(f"models:/{version.name}/{version.version}"):
         location = connect().get_model_version_download_uri(version.name, version.version)
         folder = download_artifacts(
@@ -96,6 +117,7 @@ def set_alias(name: str, alias: str, version: int) -> None:
     """Points a model's alias at one of its versions."""
     with _explained(f"models:/{name}/{version}"):
         connect().set_registered_model_alias(name, alias, str(version))
+        back_up()
 
 
 def link_evaluation(version: Any, run: Run) -> None:
@@ -110,9 +132,9 @@ def list_versions(name: str | None) -> list[dict[str, Any]]:
         if name:
             models = [client.get_registered_model(name)]
         else:
-            models = list(_all_pages(client.search_registered_models))
+            models = list(backup.all_pages(client.search_registered_models))
         aliases_of_model = {model.name: model.aliases for model in models}
-        all_versions = _all_pages(client.search_model_versions)
+        all_versions = backup.all_pages(client.search_model_versions)
         versions = [version for version in all_versions if version.name in aliases_of_model]
     versions.sort(key=lambda version: (version.name, int(version.version)))
     return [_describe(version, aliases_of_model[version.name]) for version in versions]
@@ -130,8 +152,9 @@ def _describe(version: Any, aliases: Mapping[str, Any]) -> dict[str, Any]:
     """A row of `list_versions`. `aliases` maps each alias of the model to a version's number."""
     scores: dict[str, dict[str, float]] = {}
     for key, value in version.tags.items():
-        if key.startswith(SCORE):
-            _, mode, metric = key.split("/")
+        mode, _, metric = key.removeprefix(SCORE).partition("/")
+        # Other programs' models have tags of their own.
+        if key.startswith(SCORE) and metric in TITLES and NUMBER.fullmatch(value):
             scores.setdefault(mode, {})[metric] = float(value)
     number = int(version.version)
     own_aliases = [alias for alias, target in aliases.items() if int(target) == number]
@@ -141,17 +164,9 @@ def _describe(version: Any, aliases: Mapping[str, Any]) -> dict[str, Any]:
         "aliases": sorted(own_aliases),
         "scores": scores,
         "scored_on": version.tags.get("scored_on", ""),
+        "selection_score": "selection score" in version.tags.get("scored_on", ""),
         "run_id": version.run_id,
     }
-
-
-def _all_pages(search: Callable[..., Any]) -> Iterator[Any]:
-    """The results on every page of an MLflow search."""
-    page = search()
-    yield from page
-    while page.token:
-        page = search(page_token=page.token)
-        yield from page
 
 
 @contextmanager
@@ -159,15 +174,11 @@ def _explained(what: str) -> Iterator[None]:
     """Turns MLflow's failures into errors that name what was asked for, and where."""
     try:
         yield
-    except MlflowException as error:
-        if error.error_code in ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE"):
-            cause = error.message.removeprefix(f"{error.error_code}: ").rstrip(".")
-            raise InputError(
-                f"{what}: {cause}; `raygest models` lists those in {shown_uri()}"
-            ) from None
-        raise RaygestError(
-            f"{what}: MLflow at {shown_uri()} did not answer ({error.error_code})"
-        ) from None
+    except RaygestError:
+        raise
     except Exception as error:
-        cause = without_passwords(one_line(error))
-        raise RaygestError(f"{what}: MLflow at {shown_uri()} failed ({cause})") from None
+        place = shown_uri(of_registry=True)
+        if isinstance(error, MlflowException) and error.error_code in NOT_THERE:
+            cause = error.message.removeprefix(f"{error.error_code}: ").rstrip(".")
+            raise InputError(f"{what}: {cause}; `raygest models` lists those in {place}") from None
+        raise RaygestError(f"{what}: MLflow at {place} failed: {cause_of(error)}") from None

@@ -18,35 +18,11 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Param
 
 from raygest import storage
-from raygest.errors import without_passwords
 from raygest.metrics.tables import VideoScores, means_by
+from raygest.tracking.connection import ARTIFACTS, tracking_uri
 from raygest.tracking.pyfunc import save_pyfunc
 
 KEY = "raygest.key"
-
-
-def tracking_uri() -> str:
-    """Where MLflow keeps its records: MLFLOW_TRACKING_URI, or raygest's own SQLite store."""
-    return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{_own_store()}"
-
-
-def shown_uri() -> str:
-    """The tracking URI without its password, for messages."""
-    return without_passwords(tracking_uri())
-
-
-def connect() -> MlflowClient:
-    """A client for tracking and the registry. Creates raygest's own store on its first use."""
-    storage.local_home().mkdir(parents=True, exist_ok=True)
-    # Processes race to create a new SQLite store's tables.
-    with FileLock(storage.local_home() / "mlflow.lock"):
-        uri = tracking_uri()
-        own_store = _own_store()
-        if uri == f"sqlite:///{own_store}" and not own_store.exists():
-            # The store appears whole, since one that a kill left half made would never open.
-            with storage.writing(str(own_store)) as path:
-                MlflowClient(f"sqlite:///{path}")
-        return MlflowClient(tracking_uri=uri, registry_uri=uri)
 
 
 def metric_name(*parts: str) -> str:
@@ -77,7 +53,7 @@ class Run:
         tags: Mapping[str, str],
     ) -> None:
         self.client = client
-        self._key = key
+        self.key = key
         self._params = params
         experiment = _experiment(client)
         found = client.search_runs([experiment], f"tags.`{KEY}` = '{key}'", max_results=1)
@@ -107,7 +83,7 @@ class Run:
 
     def child(self, name: str, params: Mapping[str, Any]) -> "Run":
         """The run of this name under this one. It has this run's params as well as its own."""
-        key = hashlib.sha256(f"{self._key}/{name}".encode()).hexdigest()
+        key = hashlib.sha256(f"{self.key}/{name}".encode()).hexdigest()
         return Run(
             client=self.client,
             key=key,
@@ -160,10 +136,6 @@ class Run:
             self.finished = status == "FINISHED"
 
 
-def _own_store() -> Path:
-    return storage.local_home() / "mlflow.db"
-
-
 def _experiment(client: MlflowClient) -> str:
     """The id of the experiment, which is created or restored if need be."""
     name = os.environ.get("MLFLOW_EXPERIMENT_NAME", "raygest")
@@ -175,5 +147,5 @@ def _experiment(client: MlflowClient) -> str:
             if experiment.lifecycle_stage == "deleted":
                 client.restore_experiment(experiment.experiment_id)
             return str(experiment.experiment_id)
-        artifacts = None if is_server else storage.join(storage.home(), "artifacts")
+        artifacts = None if is_server else storage.join(storage.home(), ARTIFACTS)
         return str(client.create_experiment(name, artifact_location=artifacts))

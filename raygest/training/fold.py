@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-import pyarrow as pa
 import torch
 
 from raygest import storage
@@ -147,13 +146,14 @@ def _fit_sequence_models(
 
 def _write_predictions(job: FoldJob, model: Model, outputs: Sequence[Outputs]) -> None:
     stride = job.recipe.store_stride
-    tables = []
+    videos = list(zip(job.test.items(), outputs, strict=True))
+    tables = (
+        model.predictions(name, output, video.frames[::stride], video.seconds[::stride])
+        for (name, video), output in videos
+    )
+    storage.write_tables(storage.join(job.folder, "predictions.parquet"), tables)
     tensors = {}
-    for (name, video), output in zip(job.test.items(), outputs, strict=True):
-        frames = video.frames[::stride]
-        seconds = video.seconds[::stride]
-        tables.append(model.predictions(name, output, frames, seconds))
+    for (name, _), output in videos:
         tensors[f"{name}/probabilities"] = torch.from_numpy(output.probabilities)
         tensors[f"{name}/features"] = torch.from_numpy(output.features)
-    storage.write_table(storage.join(job.folder, "predictions.parquet"), pa.concat_tables(tables))
     write_tensors(storage.join(job.folder, "outputs.safetensors"), tensors)

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -10,13 +10,14 @@ from typing import NamedTuple
 import numpy as np
 
 from raygest.config import Recipe
-from raygest.data.dataset import gestures_of
 from raygest.data.folds import Fold
 from raygest.data.plan import IGNORED, LabelledVideo, VideoView, plan_views
 from raygest.data.provenance import Provenance
+from raygest.data.recording import gestures_of
 from raygest.data.store import StoredVideo
 from raygest.decoding.modes import temporal_models
 from raygest.errors import InputError
+from raygest.metrics.scores import runs
 from raygest.models.networks import network_type
 from raygest.models.temporal import TEMPORAL_MODELS, OnWindows
 
@@ -75,8 +76,9 @@ class FoldJob:
         for recording in fold.train:
             video = stored[recording.sha256]
             labels = recording.labels_at(video.frames, video.seconds)
-            classes = np.array([class_of.get(label, IGNORED) for label in labels], np.int16)
-            train.append(LabelledVideo(video, classes))
+            starts, ends = runs(labels)
+            classes = np.array([class_of.get(label, IGNORED) for label in labels[starts]], np.int16)
+            train.append(LabelledVideo(video, classes.repeat(ends - starts)))
         if all(np.all(video.classes[:: recipe.store_stride] == IGNORED) for video in train):
             raise InputError(
                 f"fold {fold.name}: at fps={recipe.fps:g}, no training frame falls within a segment"
@@ -145,6 +147,10 @@ class FoldJob:
                 cost = training_frames * TEMPORAL_COST_PER_FRAME
             costs[name] = cost * recipe.temporal_effort
         return costs
+
+
+JobMaker = Callable[[], FoldJob]
+"""Makes a job when it is due. Makers share their videos, where each job has its own labels."""
 
 
 def augmented_views(temporal_model: str) -> int:

@@ -8,6 +8,7 @@ from typing import Any
 
 from raygest import storage
 from raygest.training.curves import Curve
+from raygest.training.version import this_maker
 
 FORMAT = 1
 RECORD = "fold.json"
@@ -55,6 +56,7 @@ class Reporter:
         """Writes the file that marks the fold as finished."""
         record = {
             "format": FORMAT,
+            "made_by": this_maker(),
             "hardware": hardware,
             "seconds": time.time() - self._started,
             "snippets_per_second": self.status.snippets_per_second,

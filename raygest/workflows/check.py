@@ -1,19 +1,30 @@
 """Says what DATA holds, and what is wrong with it, without training."""
 
+import shutil
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from raygest.config import Recipe, load_recipe, recipe_names
 from raygest.data.dataset import Dataset, read_dataset
+from raygest.data.store_upkeep import require_room, store_bytes
+from raygest.distributed.environment import has_cluster
+from raygest.errors import InputError
 
 
-def check_data(data: str, recipe_keys: Mapping[str, Any]) -> Dataset:
-    """DATA as a job with these recipe keys would read it."""
-    _check_names(recipe_keys)
-    return read_dataset(data, recipe_keys.get("camera", Recipe().camera))
+def check_data(data: str, recipe_keys: Mapping[str, Any]) -> tuple[Dataset, Recipe]:
+    """DATA as a job with these recipe keys would read it, and that job's recipe."""
+    recipe = _recipe_with(recipe_keys)
+    _check_names(recipe)
+    dataset = read_dataset(data, recipe.camera, recipe.decoder)
+    try:
+        require_room(dataset.annotated, recipe)
+    except InputError as error:  # The job may well run on another machine.
+        dataset.notes.append(f"a job on this machine would be refused: {error}")
+    return dataset, recipe
 
 
-def describe(dataset: Dataset) -> dict[str, Any]:
+def describe(dataset: Dataset, recipe: Recipe) -> dict[str, Any]:
     """The output of `check --json`."""
     rows: list[dict[str, Any]] = [
         {
@@ -32,25 +43,31 @@ def describe(dataset: Dataset) -> dict[str, Any]:
         "labelled_frames": sum(row["labelled_frames"] for row in rows),
         "users": dataset.users,
         "gestures": dataset.gestures,
+        "store_bytes": store_bytes(dataset.annotated, recipe),
         "problems": dataset.problems,
         "notes": dataset.notes,
         "recordings": rows,
     }
 
 
-def _check_names(recipe_keys: Mapping[str, Any]) -> None:
-    """Looks up the network and the modes. The tables need torch, so shipped choices are spared."""
-    recipe = Recipe().model_copy(update=recipe_keys)
-    shipped = [_routes_of(load_recipe(name)) for name in recipe_names()]
-    if _routes_of(recipe) in shipped:
-        return
-    from raygest.decoding.modes import require_known, require_names
+def _recipe_with(keys: Mapping[str, Any]) -> Recipe:
+    """The default recipe with these keys. NVIDIA's tool shows a GPU without importing torch."""
+    if not has_cluster() and not shutil.which("nvidia-smi"):
+        with suppress(InputError):
+            light = load_recipe("light").updated(keys)
+            if light.network == "light":
+                _check_names(light)
+                return light
+    return load_recipe("fast").updated(keys, "--set")
 
-    is_whole_recipe = len(recipe_keys) == len(Recipe.model_fields)
-    if is_whole_recipe:
+
+def _check_names(recipe: Recipe) -> None:
+    """Looks up the network and the modes. The tables need torch, so shipped choices are spared."""
+    shipped = [_routes_of(load_recipe(name)) for name in recipe_names()]
+    if _routes_of(recipe) not in shipped:
+        from raygest.decoding.modes import require_known
+
         require_known(recipe, "recipe")
-    else:
-        require_names(recipe, "recipe")
 
 
 def _routes_of(recipe: Recipe) -> tuple[object, ...]:

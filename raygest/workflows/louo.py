@@ -9,10 +9,11 @@ from raygest.distributed.tune import run_as_trials
 from raygest.runs.display import Display
 from raygest.runs.folds import FoldRun, FoldWatcher, jobs_for, placement_for, unfinished
 from raygest.runs.results import pool_results, register_models
-from raygest.runs.study import RunContext, Study, open_study
+from raygest.runs.study import RunContext, Study, open_study, require_same_training
 from raygest.text import counted
 from raygest.training.fold import train_fold
 from raygest.training.job import InitialWeights
+from raygest.training.version import describe, this_maker
 
 Choices = Mapping[Fold, tuple[Recipe, InitialWeights | None]]
 """The recipe and the initial weights of each fold, and of the one that trains on everyone."""
@@ -42,6 +43,12 @@ def train_and_score(
     trainings = [*fold_runs, final] if study.register else fold_runs
 
     missing = unfinished(trainings, display)
+    makers = [run.begun_by, *filter(None, (each.made_by for each in trainings))]
+    if missing or run.results() is None:
+        require_same_training(run, makers)
+    others = sorted({describe(maker) for maker in makers} - {describe(this_maker())})
+    if others:
+        display.note(f"earlier work in this run is by {' and '.join(others)}; --fresh starts anew.")
     if missing:
         _train(context, missing, fold_runs)
 

@@ -10,7 +10,7 @@ from typing import Any
 from raygest import storage
 from raygest.data.framing import framing_for
 from raygest.data.live import live_samples
-from raygest.data.video import Sampler
+from raygest.data.sampling import Sampler
 from raygest.errors import InputError
 from raygest.inference.model import Model
 from raygest.inference.outputs import Segment

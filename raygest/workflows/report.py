@@ -1,6 +1,7 @@
 """Reports of finished runs, and their tables and figures as files."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import PurePath
 
 from raygest import storage
@@ -31,9 +32,12 @@ def write_report(folders: Sequence[str], out: str | None, export: str | None) ->
     else:
         scores = tables_of(runs)["scores"]
         text = WRITERS[suffix](scores)
-    storage.write_bytes(out, text.encode())
-    if export:
-        _export(runs, export)
+    files = _exported(runs, storage.absolute(export)) if export else {}
+    if out == storage.join(folders[0], REPORT) and len(folders) == 1:  # The run's own.
+        storage.write_own(files)
+        storage.write_bytes(out, text.encode())
+    else:
+        storage.write_own(files | {out: text.encode()})
     return out
 
 
@@ -45,19 +49,17 @@ def _read_runs(folders: Sequence[str]) -> list[Findings]:
     runs = []
     for name, folder in zip(names, folders, strict=True):
         results = read_results(folder)
-        predictions = storage.read_table(storage.join(folder, PREDICTIONS))
+        predictions = partial(storage.read_tables, storage.join(folder, PREDICTIONS))
         runs.append(Findings(name, results, predictions))
     return runs
 
 
-def _export(runs: Sequence[Findings], folder: str) -> None:
-    """Writes every table in every format, and every figure as SVG."""
+def _exported(runs: Sequence[Findings], folder: str) -> dict[str, bytes]:
+    """Every table in every format, and every figure as SVG, by its location."""
     files = {}
     for name, table in tables_of(runs).items():
         for suffix, write in WRITERS.items():
             files[name + suffix] = write(table)
     for name, svg in figures_of(runs).items():
         files[f"{name}.svg"] = svg
-    folder = storage.absolute(folder)
-    for name, text in files.items():
-        storage.write_bytes(storage.join(folder, name), text.encode())
+    return {storage.join(folder, name): text.encode() for name, text in files.items()}

@@ -1,16 +1,23 @@
 """A trainable for users' own Tuners."""
 
+import atexit
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
 from raygest import storage
 from raygest.config import load_recipe
 from raygest.data.folds import make_folds
+from raygest.data.store_upkeep import using_the_store
 from raygest.distributed.search import as_trainable, ensure_ray
 from raygest.runs.candidates import CandidateScorer
 from raygest.runs.display import Display
 from raygest.runs.folds import placement_for
 from raygest.runs.inputs import fill_store, prepare, read_training_data
+from raygest.training.version import this_maker
+
+_until_exit = ExitStack()
+atexit.register(_until_exit.close)
 
 
 def trainable(
@@ -24,10 +31,11 @@ def trainable(
     """
     silent = Display()
     base = load_recipe(recipe)
-    dataset = read_training_data(data, base.camera, silent)
+    dataset = read_training_data(data, base, silent)
     folds = make_folds(dataset, str(split))
     initial_weights = prepare(base, folds, workers)
-    folder = storage.join(storage.home(), "candidates")
+    folder = storage.join(storage.home(), "candidates", this_maker()["code"])
+    _until_exit.enter_context(using_the_store())  # Its trials may run at any later time.
     ensure_ray()
     placement = placement_for(
         [base] * at_once, dataset.annotated, workers=workers, root=folder, display=silent

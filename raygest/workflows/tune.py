@@ -91,7 +91,8 @@ class _Searcher:
         else:
             remark = "--plain runs one search only."
         return (
-            f"Cost: {searches} of {self._count} candidates, {self._trainings()} trainings at most, "
+            f"Cost: {searches} of {counted(self._count, 'candidate')} for {self._metric}, "
+            f"{self._trainings()} trainings at most, "
             f"then {refits} to score the winners. {remark}"
         )
 

@@ -58,7 +58,6 @@ def test_tables_as_people_save_them(read, text):
         (HEADER + '0,1,"a\n1,2,b\n', "line 2: a cell spans several lines"),
         ('start_s,end_s,label,note\n0,1,a,"slow\n1,2,b,\n', "line 2: a cell spans several lines"),
         ("start_s,end_s,phase,action\n0,1,a,b\n", "could be 'phase' or 'action'"),
-        ("frame,label\n0,a\n40,b\n45,a\n90,b\n", "not evenly spaced"),
         (
             "video,start_s,end_s,label\na.mp4,0,1,a\nb.mp4,2,3,b\n",
             "holds the labels of several videos",

@@ -39,7 +39,8 @@ def test_any_task_is_read_with_a_trial_counted_once(task):
     found = raygest_json("check", task)
     assert (found["videos"], found["segments"], found["labelled_frames"]) == (3, 9, 93)
     assert (found["users"], found["gestures"], found["problems"]) == (["B", "D"], ["G1", "G12"], [])
-    assert "Knot_Tying_E001_capture1.avi: has no annotation" in found["notes"][0]
+    assert "Knot_Tying_E001_capture1.avi: has no annotation" in found["notes"][1]
+    assert "B001_capture2.avi and 3 more: not used, as the camera is capture1" in found["notes"][0]
     assert all(
         r.video.endswith("capture2.avi") for r in read_dataset(str(task), "capture2").recordings
     )
@@ -68,13 +69,13 @@ def test_every_problem_is_listed_at_once(task):
     assert len(raygest_json("check", task, status=2)["problems"]) == 4
 
 
-def test_a_video_that_was_cut_short_is_named_with_both_counts(task):
+def test_a_video_that_was_cut_short_is_named_with_both_lengths(task):
     path = write_numbered(task / "video/Knot_Tying_B001_capture1.avi", 300, first=1000)
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
     (task / "transcriptions/Knot_Tying_B001.txt").write_text("1 300 G1\n")
     with pytest.raises(
         InputError,
-        match=r"B001_capture1.avi holds 1?\d\d frames .* of the 30\d that its header claims",
+        match=r"capture1.avi: the file is cut off: it ends at 00:00:0\d.*should last 00:00:10",
     ):
         read_dataset(str(task)).require_sound()
 

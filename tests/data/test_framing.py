@@ -8,8 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from raygest.config import Recipe, load_recipe
-from raygest.data.framing import centre, framing_for
-from raygest.data.video import Frame, decode, pixel_aspect_of
+from raygest.data.framing import centre, framing_for, pixel_aspect_of
+from raygest.data.playback import Frame
+from raygest.data.video import decode
 from raygest.errors import InputError
 from raygest.inference.model import Model
 from tests.support.training import TINY, finish, fold_job, weights_of

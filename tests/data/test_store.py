@@ -4,7 +4,7 @@ import pytest
 
 from raygest import storage
 from raygest.config import Recipe
-from raygest.data.dataset import Recording, read_dataset
+from raygest.data.dataset import read_dataset
 from raygest.data.store import ensure_stored
 from raygest.errors import InputError
 from tests.support.videos import number_in, write_numbered
@@ -13,7 +13,7 @@ RECIPE = Recipe(size=32)
 
 
 def recording_of(path):
-    return Recording(path.stem, str(path), storage.sha256(path), "A", "", 0, None, 0)
+    return read_dataset(str(path.parent), for_training=False).recordings[0]
 
 
 @pytest.fixture(params=["pyav", "decord"])

@@ -5,14 +5,14 @@ import pytest
 
 from raygest.data import video
 from raygest.data.framing import ProportionalScaler
+from raygest.data.inspection import inspect
+from raygest.data.sampling import Sampler
 from raygest.errors import InputError
 from tests.support.videos import number_in, numbered, write, write_numbered
 
 
 def sampled(path, fps=5, side=24, decoder="pyav"):
-    return list(
-        video.Sampler(fps, ProportionalScaler(side)).over(video.decode(path, path.name, decoder))
-    )
+    return list(Sampler(fps, ProportionalScaler(side)).over(video.decode(path, path.name, decoder)))
 
 
 @pytest.mark.parametrize(
@@ -41,7 +41,7 @@ def test_each_tick_gets_the_frame_on_display(tmp_path, name, codec, rate):
     assert [sample.seconds for sample in samples] == pytest.approx(
         np.array(expected) / rate, abs=1e-3
     )
-    assert video.read_timeline(path, name).seconds == pytest.approx(np.arange(100) / rate, abs=1e-3)
+    assert inspect(str(path), "pyav").seconds == pytest.approx(np.arange(100) / rate, abs=1e-3)
 
 
 def test_a_falling_frame_rate_keeps_true_times(tmp_path):
@@ -108,6 +108,6 @@ def test_joined_recordings_have_one_clock(tmp_path):
     part = write_numbered(tmp_path / "part.ts", 50, fps=25, codec="mpeg2video").read_bytes()
     (path := tmp_path / "joined.ts").write_bytes(part * 2)
     decoded = [frame.seconds for frame in video.decode(path, "joined")]
-    assert video.read_timeline(path, "joined").seconds == pytest.approx(decoded) and decoded[
+    assert inspect(str(path), "pyav").seconds == pytest.approx(decoded) and decoded[
         -1
     ] == pytest.approx(3.96)

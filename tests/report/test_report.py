@@ -5,13 +5,9 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from playwright.sync_api import sync_playwright
 
 from raygest import storage
-from raygest.metrics.intervals import estimate
-from raygest.metrics.tables import SCHEMA
 from raygest.report.findings import Findings
 from raygest.report.page import render
 from tests.support.commands import raygest
@@ -39,7 +35,7 @@ def test_a_page_without_scores_says_why_and_names_the_problems(runs):
         "unannotated": ["bare"],
         "problems": ["<b>.mp4: is empty"],
     }
-    page = render([Findings("run", results, SCHEMA.empty_table())])
+    page = render([Findings("run", results, list)])
     assert (
         "<table" not in page
         and "Videos without an annotation: 1." in page
@@ -129,9 +125,10 @@ def test_runs_are_compared_user_by_user_and_exported_as_text(runs, tmp_path):
 
 def test_time_and_transitions_follow_the_labels(runs):
     folder, results, _ = runs
-    run = Findings("one", results, storage.read_table(str(folder / "one/predictions.parquet")))
+    table = storage.read_table(str(folder / "one/predictions.parquet"))
+    run = Findings("one", results, lambda: [table[:777], table[777:]])
     assert run.seconds_per_video("truth").sum(1) == pytest.approx([120] * 3)
-    rows = run.predictions.to_pandas().query("mode == 'window'")
+    rows = table.to_pandas().query("mode == 'window'")
     assert run.transitions("truth").sum() == (
         rows.truth != rows.groupby("video").truth.shift()
     ).sum() - len(VIDEOS)
@@ -149,12 +146,3 @@ def test_published_rows_stand_beside_suturing_only(runs, tmp_path):
 
 def test_an_unfinished_run_is_named(tmp_path):
     assert "has no results.json" in raygest("report", tmp_path, status=2)
-
-
-@given(st.lists(st.floats(0, 100), min_size=2, max_size=8))
-def test_intervals_resample_users_not_videos(values):
-    users = list(map(str, range(len(values))))
-    once, many = estimate(values, users), estimate(values * 5, users * 5)
-    assert many == pytest.approx(once, abs=1e-6)
-    assert min(values) - 1e-6 <= once.low <= once.high <= max(values) + 1e-6
-    assert estimate(values, ["one"] * len(values)).low is None

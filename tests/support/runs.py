@@ -32,7 +32,7 @@ def write_run(folder, videos, gestures, error_rate=0.2, frames=600):
                 )
             )
     predictions, users = pa.concat_tables(tables), sorted(set(videos.values()))
-    entries = score_sequences(predictions)
+    entries = score_sequences([predictions])
     settings = {
         "job": "louo",
         "recipe": Recipe().model_dump(),
@@ -55,5 +55,5 @@ def write_run(folder, videos, gestures, error_rate=0.2, frames=600):
     }
     with claim(str(folder), "run", settings) as run:
         return run.write_results(
-            results | {"wall_seconds": 1, "folds": folds, "videos": entries}, predictions
+            results | {"wall_seconds": 1, "folds": folds, "videos": entries}, [predictions]
         )

@@ -17,7 +17,8 @@ from raygest.errors import InputError
 from raygest.runs.inputs import prepare
 from raygest.storage.tensors import read_tensors
 from raygest.tracking import registry
-from raygest.tracking.runs import Run, connect, tracking_uri
+from raygest.tracking.connection import connect, tracking_uri
+from raygest.tracking.runs import Run
 from tests.support.commands import raygest, raygest_json
 from tests.support.servers import BIN, free_ports, listening, running, wait_for
 from tests.support.training import TINY

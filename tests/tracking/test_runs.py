@@ -2,11 +2,13 @@ import subprocess
 import sys
 
 from raygest.metrics.scores import TITLES
-from raygest.tracking.runs import Run, connect, flatten, shown_uri
+from raygest.tracking.connection import connect, shown_uri
+from raygest.tracking.runs import Run, flatten
 
 WRITER = """
 import sys
-from raygest.tracking.runs import Run, connect
+from raygest.tracking.runs import Run
+from raygest.tracking.connection import connect
 run = Run(connect(), sys.argv[1], "fold", {}, {})
 for step in range(20):
     run.log_curves({"loss": [(step, 1.0)]})

@@ -2,6 +2,8 @@
 
 import json
 import os
+import select
+import socket
 from pathlib import Path
 
 import numpy as np
@@ -54,7 +56,14 @@ def desk(tmp_path_factory):
 def printed(desk):
     variables = os.environ | {"RAYGEST_HOME": str(desk / "home"), "CUDA_VISIBLE_DEVICES": ""}
     job = ["louo", "manifest.csv", "--folds=A", "--out=run", "--register=wide"]
-    return raygest_process(*job, cwd=desk, env=variables)
+    with socket.create_server(("127.0.0.1", 0)) as proxy:  # As in a hospital's network.
+        variables = {
+            name: value for name, value in variables.items() if "proxy" not in name.lower()
+        }
+        variables["http_proxy"] = f"http://127.0.0.1:{proxy.getsockname()[1]}"
+        printed = raygest_process(*job, cwd=desk, env=variables)
+        assert select.select([proxy], [], [], 0)[0] == [], "something called the proxy"
+    return printed
 
 
 @pytest.fixture
@@ -63,6 +72,7 @@ def model(desk, printed, monkeypatch):
     return "models:/wide-folds@fold-A"
 
 
+@pytest.mark.ray
 def test_a_gesture_in_the_right_third_of_a_wide_video_is_learnt(desk, printed):
     assert printed.count("no usable GPU, so the recipe is light") == 1
     summary = json.loads((desk / "run/results.json").read_text())["summary"]
@@ -72,6 +82,7 @@ def test_a_gesture_in_the_right_third_of_a_wide_video_is_learnt(desk, printed):
     assert min(summary["lag"]["accuracy"], summary["offline"]["accuracy"]) > 90
 
 
+@pytest.mark.ray
 def test_the_registered_model_predicts_in_lag_unless_told_otherwise(desk, model):
     table = storage.read_table(str(desk / "run/predictions.parquet")).to_pandas()
     loaded = api.load(model)
@@ -82,6 +93,7 @@ def test_the_registered_model_predicts_in_lag_unless_told_otherwise(desk, model)
     assert '"default": "lag"' in Path(resolve(model).source, "MLmodel").read_text()
 
 
+@pytest.mark.ray
 def test_it_follows_a_live_source_in_any_bounded_mode(desk, model, monkeypatch):
     monkeypatch.setattr("raygest.data.live._paced", lambda frames: frames)
     monkeypatch.setattr("raygest.workflows.predict.LONGEST_BACKLOG", 999)
@@ -94,6 +106,7 @@ def test_it_follows_a_live_source_in_any_bounded_mode(desk, model, monkeypatch):
     assert "'offline' needs the whole video, so cannot run live; use one of snippet," in refusal
 
 
+@pytest.mark.ray
 def test_onnx_runtime_agrees_with_pytorch(model, tmp_path):
     raygest("export", model, tmp_path / "light.onnx")
     frames = np.random.default_rng(0).integers(256, size=(9, 48, 48, 3), dtype=np.uint8)

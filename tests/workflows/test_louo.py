@@ -18,6 +18,8 @@ from tests.support.commands import command, raygest_process
 from tests.support.servers import running, wait_for
 from tests.support.training import TINY, TINY_OPTIONS, finish, fold_job, weights_of
 
+pytestmark = pytest.mark.ray
+
 
 def mlflow_runs(home, folder):
     """The parent run of a run folder, and its children."""

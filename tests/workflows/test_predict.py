@@ -24,6 +24,7 @@ from raygest import storage
 from raygest.data import video
 from raygest.data.framing import ProportionalScaler, framing_for
 from raygest.data.live import live_samples
+from raygest.data.sampling import Sampler
 from raygest.errors import InputError
 from raygest.inference.outputs import Segment
 from raygest.inference.writers import as_spreadsheet, as_webvtt
@@ -226,7 +227,7 @@ def test_a_live_file_is_settled_whole(folder, tmp_path):
 
 
 def test_a_slow_consumer_gets_every_time_and_the_newest_pictures(tmp_path):
-    sampler = video.Sampler(30, ProportionalScaler(24))
+    sampler = Sampler(30, ProportionalScaler(24))
     backlogs = live_samples(str(write_numbered(tmp_path / "a.mp4", 30)), sampler, pictures_kept=3)
     first = next(backlogs)
     wait_for(lambda: not any(thread.name == "live" for thread in threading.enumerate()))
@@ -245,7 +246,7 @@ def test_skipped_frames_change_neither_the_motion_nor_the_clock(folder, held_out
     model.recipe = model.recipe.updated(keys)
     if "network" in keys:
         model.network = new_network(model.recipe, 4)
-    sampler = video.Sampler(model.recipe.fps, framing_for(model.recipe))
+    sampler = Sampler(model.recipe.fps, framing_for(model.recipe))
     samples = list(sampler.over(video.decode(held_out, "A1")))[:90]
     steady = model.stream(mode="lag")
     expected = [steady.take([sample]) for sample in samples]
@@ -290,7 +291,7 @@ def test_a_stream_url_is_followed(tmp_path):
 
         threading.Thread(target=send, daemon=True).start()
         url = f"tcp://127.0.0.1:{server.getsockname()[1]}"
-        backlogs = live_samples(url, video.Sampler(5, ProportionalScaler(24)), pictures_kept=9)
+        backlogs = live_samples(url, Sampler(5, ProportionalScaler(24)), pictures_kept=9)
         numbers = [number_in(sample.pixels) for backlog in backlogs for sample in backlog]
         assert numbers == [0, 5, 10, 15, 20]
 

@@ -8,7 +8,7 @@ import pytest
 
 from raygest import storage
 from raygest.config import load_recipe
-from raygest.tracking.runs import connect
+from raygest.tracking.connection import connect
 from tests.support.commands import raygest, raygest_json, raygest_process
 from tests.support.servers import mlflow_server
 from tests.support.training import TINY_OPTIONS
@@ -19,6 +19,7 @@ def results_of(run):
     return json.loads((run / "results.json").read_text())
 
 
+@pytest.mark.ray
 def test_tune_register_alias_evaluate_and_predict(head, bucket, manifest, tmp_path, monkeypatch):
     (tmp_path / "space.toml").write_text("learning_rate = [1e30, 3e-3]")
     data = Path(shutil.copytree(Path(manifest).parent, tmp_path / "data"))
@@ -42,7 +43,7 @@ def test_tune_register_alias_evaluate_and_predict(head, bucket, manifest, tmp_pa
             and printed.count("diverged") == 2
         )
         own, final = (load_recipe(str(run / f"winners/{name}.toml")) for name in ("A", "all-users"))
-        assert (own.learning_rate, len(own.chosen_on), len(final.chosen_on)) == (3e-3, 6, 8)
+        assert (own.learning_rate, len(own.chosen_on), len(final.chosen_on)) == (3e-3, 18, 24)
         assert not results_of(run)["selection_score"]
         runs = connect().search_runs([connect().get_experiment_by_name("raygest").experiment_id])
         assert sorted(r.info.status for r in runs) == ["FAILED"] * 2 + ["FINISHED"] * 5
@@ -87,7 +88,7 @@ def test_tune_register_alias_evaluate_and_predict(head, bucket, manifest, tmp_pa
 
         write_numbered(data / "broken.avi", 40)
         variables = head.variables | {"MLFLOW_TRACKING_URI": uri}
-        assert "Predicting 1 videos; 5 were done earlier" in raygest_process(
+        assert "Predicting 1 video; 5 were done earlier" in raygest_process(
             *evaluation, env=variables
         )
         assert (

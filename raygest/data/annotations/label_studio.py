@@ -1,29 +1,24 @@
-"""Label Studio's timeline labels, from a JSON export or a webhook.
+"""Label Studio's JSON export, or a webhook's payload.
 
-Frames count from 1, and both ends are included.
+Timeline labels count frames from 1, at the rate of the labelling interface, and include both ends.
+Labels that were drawn on the sound track are in seconds.
 """
 
 import re
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 from urllib.parse import unquote
 
-from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
-from raygest.data.annotations.segments import (
-    AnnotatedSegment,
-    Annotation,
-    Reader,
-    annotation,
-    chosen_tier,
-    chosen_video,
-)
+from raygest.data.annotations.document import Document, Reader
+from raygest.data.annotations.matching import VIDEO_SUFFIXES, ByVideo, Target
+from raygest.data.annotations.segments import AnnotatedSegment, Annotation, annotation, chosen_tier
 from raygest.data.tables import tidy
 from raygest.errors import InputError
 
 UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")
-FRAME_RATE = re.compile(r"framerate\s*=\s*[\"']([1-9][\d.]*)[\"']", re.IGNORECASE)
+FRAME_RATE = re.compile(r"framerate\s*=\s*[\"']([1-9]\d*(?:\.\d+)?)[\"']", re.IGNORECASE)
 
 
 class Span(BaseModel):
@@ -34,10 +29,17 @@ class Span(BaseModel):
 
 
 class Value(BaseModel):
-    """A region's frame ranges and their labels."""
+    """A region's frame ranges and their labels, or its seconds and theirs."""
 
     ranges: list[Span] = []
     timelinelabels: list[str] = []
+    start: float | str | None = None
+    end: float | str | None = None
+    labels: list[str] = []
+    text: object = None
+    """Where there is one, `start` and `end` count its letters."""
+    frames: float | None = Field(default=None, alias="framesCount")
+    duration: float | None = None
 
 
 class Region(BaseModel):
@@ -45,6 +47,16 @@ class Region(BaseModel):
 
     from_name: str = ""
     value: Value = Value()
+
+    def segments(self, place: str) -> list[AnnotatedSegment]:
+        """Its segments, in frames if it has `ranges`, and else in seconds."""
+        value = self.value
+        spans: list[tuple[float, float]] = [(span.start - 1, span.end) for span in value.ranges]
+        labels = value.timelinelabels
+        if isinstance(value.start, float) and isinstance(value.end, float) and value.text is None:
+            spans = [(value.start, value.end)]
+            labels = value.labels
+        return [AnnotatedSegment(*span, tidy(label), place) for span in spans for label in labels]
 
 
 class Submission(BaseModel):
@@ -73,59 +85,65 @@ class Webhook(BaseModel):
 
     annotation: Submission
     project: Project = Project()
+    task: dict[str, Any] = {}
 
 
-def read_label_studio(text: str, location: str) -> Reader:
-    """A reader for an export or a webhook's payload.
+def is_label_studio(document: Document) -> bool:
+    """Whether it is named as JSON, or is JSON with Label Studio's results."""
+    if document.suffix == ".json":
+        return True
+    return document.text.lstrip().startswith(("[", "{")) and '"result"' in document.text
 
-    A video has one task. A tier is a control's name, or `control/annotation id`.
-    """
-    tasks, fps = _tasks_and_fps(text, location)
-    by_video: dict[str, list[Task]] = {}
-    for task in tasks:
-        by_video.setdefault(_file_name(task), []).append(task)
 
-    def read(tier: str, video: str) -> Annotation:
-        tiers = _tiers(chosen_video(by_video, video, location))
-        segments = chosen_tier(tiers, tier, location)
-        return replace(annotation(location, "frames", segments), fps=fps)
+def reader(document: Document) -> Reader:
+    """A reader for each task's video. A tier is a control's name, or `control/annotation id`."""
+    location = document.location
+    parsed = _parse_json(document.text, location)
+    fps = None
+    media = []
+    if isinstance(parsed, Webhook):
+        rate = FRAME_RATE.search(parsed.project.label_config)
+        fps = float(rate[1]) if rate else None
+        data = parsed.task.get("data")
+        media = [_video_path(data)] if isinstance(data, dict) else []
+        parsed = Task(annotations=[parsed.annotation])
+    parts: dict[str, list[Task]] = {}
+    for task in parsed if isinstance(parsed, list) else [parsed]:
+        parts.setdefault(_video_path(task.data), []).append(task)
+    by_video = ByVideo(parts, location)
+
+    def read(target: Target) -> Annotation:
+        found = _annotation_of(by_video.of(target), document)
+        notes = (*found.notes, *by_video.notes, *target.notes_on_media(media, location))
+        return replace(found, fps=fps or found.fps, notes=notes)
 
     return read
 
 
-def _tiers(tasks: list[Task]) -> dict[str, list[AnnotatedSegment]]:
-    """The segments of the submissions that were not cancelled, by tier."""
-    submissions: list[Submission] = []
-    for task in tasks:
-        submissions += [each for each in task.annotations if not each.was_cancelled]
-    tiers: dict[str, list[AnnotatedSegment]] = {}
+def _annotation_of(tasks: list[Task], document: Document) -> Annotation:
+    """One tier of the submissions that were not cancelled."""
+    submissions = [each for task in tasks for each in task.annotations if not each.was_cancelled]
+    tiers: dict[str, list[tuple[Region, AnnotatedSegment]]] = {}
+    notes: tuple[str, ...] = ()
+    fps = None
     for submission in submissions:
         for number, region in enumerate(submission.result, 1):
-            name = region.from_name
-            if len(submissions) > 1:
-                name += f"/{submission.id}"
-            tiers.setdefault(name, []).extend(_segments(region, place=f"region {number}"))
-    return tiers
-
-
-def _segments(region: Region, place: str) -> Iterator[AnnotatedSegment]:
-    for span in region.value.ranges:
-        for label in region.value.timelinelabels:
-            yield AnnotatedSegment(
-                start=span.start - 1, end=span.end, label=tidy(label), place=place
-            )
-
-
-def _tasks_and_fps(text: str, location: str) -> tuple[list[Task], float | None]:
-    """The file's tasks, and the project's frame rate, which only a webhook can give."""
-    parsed = _parse_json(text, location)
-    if isinstance(parsed, list):
-        return parsed, None
-    if isinstance(parsed, Task):
-        return [parsed], None
-    rate = FRAME_RATE.search(parsed.project.label_config)
-    fps = float(rate[1]) if rate else None
-    return [Task(annotations=[parsed.annotation])], fps
+            name = region.from_name + (f"/{submission.id}" if len(submissions) > 1 else "")
+            segments = region.segments(f"region {number}")
+            tiers.setdefault(name, []).extend((region, segment) for segment in segments)
+            if not segments:
+                notes = ("regions that are no labelled stretch of time are left out",)
+            if region.value.frames and region.value.duration:
+                fps = round(region.value.frames / region.value.duration, 3)
+    chosen = chosen_tier(tiers, document.tier, document.location)
+    counts_frames = {bool(region.value.ranges) for region, _ in chosen}
+    if len(counts_frames) > 1:
+        raise InputError(f"{document.location}: a control has regions in frames and in seconds")
+    segments = [segment for _, segment in chosen]
+    if counts_frames == {False}:
+        return replace(annotation(document.location, "seconds", segments), notes=notes)
+    found = annotation(document.location, "frames", segments)
+    return replace(found, fps=fps, needs_fps=True, notes=notes)
 
 
 def _parse_json(text: str, location: str) -> list[Task] | Task | Webhook:
@@ -145,11 +163,12 @@ def _parse_json(text: str, location: str) -> list[Task] | Task | Webhook:
         raise InputError(f"{location}: not Label Studio's JSON export ({cause})") from None
 
 
-def _file_name(task: Task) -> str:
-    """The name of the task's video, without the prefix that Label Studio gives an upload."""
-    first_value = next(iter(task.data.values()), "")
-    url = unquote(str(task.data.get("video") or first_value))
-    url = url.replace("?d=", "/")  # A local file's path is in the query.
-    path = url.partition("?")[0]
-    name = path.rpartition("/")[2]
-    return tidy(UPLOAD_PREFIX.sub("", name))
+def _video_path(data: dict[str, object]) -> str:
+    """The path of a task's video, without the prefix that Label Studio gives an upload."""
+    paths = []
+    for value in [data["video"]] if data.get("video") else data.values():
+        url = str(value).replace("?d=", "/")  # A local file's path is in the query.
+        folder, _, name = unquote(url.partition("?")[0]).rpartition("/")
+        paths.append(tidy(f"{folder}/{UPLOAD_PREFIX.sub('', name)}".lstrip("/")))
+    videos = [path for path in paths if path.lower().endswith(VIDEO_SUFFIXES)]
+    return next(iter(videos or paths), "")

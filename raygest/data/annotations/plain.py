@@ -1,139 +1,138 @@
-"""Plain text: JIGSAWS transcriptions, Cholec80's phases, and MS-TCN's label for each frame."""
+"""Text without a header: JIGSAWS, SAR-RARP50, Cholec80's short form, and MS-TCN's two."""
 
 import itertools
 import re
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
 
 from raygest import storage
 from raygest.data.annotations import spreadsheet
-from raygest.data.annotations.segments import AnnotatedSegment, Annotation, annotation
-from raygest.data.annotations.times import Numbers
-from raygest.data.tables import find_table, heading, tidy
+from raygest.data.annotations.document import MAX_BYTES, OPENING_LINES, Document, Reader
+from raygest.data.annotations.listing import Moment, from_moments
+from raygest.data.annotations.segments import AnnotatedSegment, Annotation, annotation, joined
+from raygest.data.tables import heading, tidy
 from raygest.errors import InputError
 
-TRANSCRIPTION_LINE = re.compile(r"(-?\d{1,15})\s+(-?\d{1,15})\s+(\S.*)")
-NUMBERED_LINE = re.compile(r"(\d{1,15})[\s,;]+([^\s,;][^\t]*)")
-HEADERLESS_SEGMENT = re.compile(r"\d[\d.:]*[\s,;]+\d[\d.:,]*[\s,;]+[^\d\s].*")
-RECOGNITION = "### Frame level recognition: ###"
-CHOLEC80 = (
-    "Preparation", "CalotTriangleDissection", "ClippingCutting", "GallbladderDissection",
-    "GallbladderPackaging", "CleaningCoagulation", "GallbladderRetraction",
-)  # fmt: skip
+# A label is one number, or text that does not begin with a column of numbers.
+LABEL = r"(\d{1,15}|(?![-+]?[\d.:]+(?:[\t,;]|$| +[\d.:]+(?: |$)))[^\s,;][^\t]*)"
+TRANSCRIPTION_LINE = re.compile(rf"(-?\d{{1,15}})\s+(-?\d{{1,15}})\s+{LABEL}")
+RANGE_LINE = re.compile(r"(\d{1,15}) ?, ?(\d{1,15}) ?, ?(\d{1,15})")
+NUMBERED_LINE = re.compile(rf"(\d{{1,15}})[\s,;]+{LABEL}")
+HEADERLESS_SEGMENT = re.compile(r"\d[\d.:]*[\s,;]+\d[\d.:,]*[\s,;]+\S.*")
+# Markup, a tab, a number with a fraction, or a number beside other columns.
+NO_LABEL = re.compile(r"^[<{]|\t|^[-+]?\d+[.:]\d+(?:$|[,;]| +\d)|^\d+ ?[,;]|[,;] ?[-+]?[\d.]+$")
+WORD = re.compile(r"[\w-]+")
+RESULT_TITLE = "### Frame level recognition: ###"
 
 
-class _ListedFrame(NamedTuple):
-    frame: int
-    label: str
-    place: str
+def is_result(document: Document) -> bool:
+    """Whether it begins with the title of MS-TCN's result files."""
+    return document.text.lstrip().startswith(RESULT_TITLE)
 
 
-def read_plain(text: str, location: str) -> Annotation:
-    """Reads a plain text file, whose format is told from its first lines."""
-    opening = [line for _, line in itertools.islice(_lines(text), 20)]
-    if any(map(TRANSCRIPTION_LINE.fullmatch, opening)):
-        return _transcription(text, location)
-    if any(map(HEADERLESS_SEGMENT.fullmatch, opening)):
-        raise InputError(
-            f"{location}: segments without a header; "
-            "add start_seconds,end_seconds,label or the like"
-        )
-    numbers = [match[1] for match in map(NUMBERED_LINE.fullmatch, opening) if match]
-    # Frame numbers all differ. Labels that merely begin with a number repeat it.
-    if numbers and len(set(numbers)) == len(numbers):
-        rows = _fields(text, location, pattern=NUMBERED_LINE, expected="frame label")
-        listed = (_ListedFrame(int(frame), label, place) for place, (frame, label) in rows)
-        return _numbered_frames(listed, location)
-    first_line, _, rest = text.strip().partition("\n")
-    if first_line.strip() == RECOGNITION:
-        return _frame_labels(rest.split(), location)
-    return _frame_labels(text.splitlines(), location)
+def result_reader(document: Document) -> Reader:
+    """Reads a label for each frame, all on one line."""
+    labels = document.text.lstrip().removeprefix(RESULT_TITLE).split()
+    return _always(_frame_labels(labels, document.location))
 
 
-def _transcription(text: str, location: str) -> Annotation:
-    """Lines of `first last label`. Frames count from 1, and both ends are included."""
-    rows = _fields(text, location, pattern=TRANSCRIPTION_LINE, expected="first last label")
+def is_transcription(document: Document) -> bool:
+    """Whether its first line is `first last label`."""
+    return _begins_with(TRANSCRIPTION_LINE, document) and not _has_two_columns(document)
+
+
+def transcription_reader(document: Document) -> Reader:
+    """Reads JIGSAWS's segments. Frames count from 1, and both ends are included."""
     segments = []
-    for place, (first, last, label) in rows:
+    for place, (first, last, label) in _fields(document, TRANSCRIPTION_LINE, "first last label"):
         # Some tools start the first segment at 0, which can only mean the first frame.
         start = 0 if int(first) == 0 else int(first) - 1
-        segment = AnnotatedSegment(start=start, end=int(last), label=tidy(label), place=place)
-        segments.append(segment)
-    return annotation(location, "frames", segments)
+        segments.append(AnnotatedSegment(start, int(last), tidy(label), place))
+    return _always(annotation(document.location, "frames", segments))
 
 
-def read_frame_table(text: str, location: str) -> Annotation | None:
-    """Reads Cholec80's official form, with the columns `Frame` and `Phase`, or gives None."""
-    table = find_table(text, location, {"frame": ["frame"], "label": spreadsheet.COLUMNS["label"]})
-    if table is None:
-        return None
-    numbers = Numbers(table, ["frame"])
-    listed = (
-        _ListedFrame(numbers.frame(row, "frame"), row["label"], row.place)
-        for row in table.rows
-        if row["label"]
+def is_frame_ranges(document: Document) -> bool:
+    """Whether its lines are `first,last,number`, mostly each from the frame after the last."""
+    matches = [RANGE_LINE.fullmatch(line) for _, line in document.opening]
+    ranges = [(int(match[1]), int(match[2])) for match in matches if match]
+    if not ranges or len(ranges) < len(matches):
+        return False
+    if document.location.endswith("action_continuous.txt"):
+        return True
+    touching = sum(after[0] == before[1] + 1 for before, after in itertools.pairwise(ranges))
+    may_count_from_1 = ranges[0][0] == 1
+    return 2 * touching >= len(ranges) and not may_count_from_1
+
+
+def frame_ranges_reader(document: Document) -> Reader:
+    """Reads SAR-RARP50's segments. Frames count from 0, and both ends are included."""
+    segments = [
+        AnnotatedSegment(int(first), int(last) + 1, label, place)
+        for place, (first, last, label) in _fields(document, RANGE_LINE, "first,last,label")
+    ]
+    return _always(annotation(document.location, "frames", segments))
+
+
+def is_numbered(document: Document) -> bool:
+    """Whether its lines are `frame label`. Labels that merely begin with a number repeat it."""
+    if not _begins_with(NUMBERED_LINE, document):
+        return False
+    matches = [NUMBERED_LINE.fullmatch(line) for _, line in document.opening]
+    numbers = [match[1] for match in matches if match]
+    is_segment = HEADERLESS_SEGMENT.fullmatch(document.opening[0][1])
+    return len(set(numbers)) == len(numbers) and (_has_two_columns(document) or not is_segment)
+
+
+def numbered_reader(document: Document) -> Reader:
+    """Reads every frame, every nth, or the first of each segment."""
+    moments = (
+        Moment(int(frame), tidy(label), place)
+        for place, (frame, label) in _fields(document, NUMBERED_LINE, "frame label")
     )
-    return _numbered_frames(listed, location)
+    return _always(from_moments(moments, "frames", document.location))
 
 
-def _numbered_frames(listed: Iterable[_ListedFrame], location: str) -> Annotation:
-    """Reads a listing of every frame or every nth, counted from 0.
-
-    A line's label holds until the next line is due.
-    """
-    rows = sorted(listed)
-    gaps = [after.frame - before.frame for before, after in itertools.pairwise(rows)]
-    step = min(gaps, default=1) or 1
-    if 2 * gaps.count(step) < len(gaps):
-        raise InputError(
-            f"{location}: the frames are not evenly spaced; "
-            "give segments a start_frame and an end_frame"
-        )
-    phases = {}
-    if location.endswith("-phase.txt"):
-        phases = {str(number): name for number, name in enumerate(CHOLEC80)}
-    pieces = (
-        AnnotatedSegment(start=frame, end=frame + step, label=phases.get(label, label), place=place)
-        for frame, label, place in rows
-    )
-    found = annotation(location, "frames", _joined(pieces))
-    lengths = None
-    lists_whole_video = found.end == step * len(rows)
-    if lists_whole_video:
-        last_frame = rows[-1].frame
-        lengths = range(last_frame + 1, last_frame + step + 1)
-    return replace(found, step=step, lengths=lengths)
+def is_frame_labels(document: Document) -> bool:
+    """Whether each line is a bare label, and labels recur, as those of frames do."""
+    counts = Counter(line for _, line in document.lines())
+    if not counts or any(map(NO_LABEL.search, counts)):
+        return False
+    labels = set(map(tidy, counts))
+    are_a_few_words = counts.total() <= OPENING_LINES and all(map(WORD.fullmatch, labels))
+    return 2 * len(labels) <= counts.total() or are_a_few_words
 
 
-def _frame_labels(lines: list[str], location: str) -> Annotation:
+def frame_labels_reader(document: Document) -> Reader:
     """Reads a label for each frame, one to a line. An empty line is an unlabelled frame."""
-    if _starts_with_header(lines):
-        lines = lines[1:]
+    lines = document.text.splitlines()
+    skipped = 0
+    while _is_title(lines[skipped : skipped + 2]):
+        skipped += 1
+    return _always(_frame_labels(lines[skipped:], document.location, skipped))
+
+
+def _is_title(two_lines: list[str]) -> bool:
+    """Whether a line is a comment or names the column. If the next repeats it, it is a label."""
+    if len(two_lines) < 2 or two_lines[0] == two_lines[1]:
+        return False
+    return two_lines[0].startswith("#") or heading(two_lines[0]) in spreadsheet.COLUMNS["label"]
+
+
+def _frame_labels(lines: list[str], location: str, lines_before: int = 0) -> Annotation:
     pieces = []
     frame = 0
     for line, run in itertools.groupby(lines):
         count = sum(1 for _ in run)
-        place = f"line {frame + 1}"
-        if "\t" in line.strip():
-            raise InputError(f"{location}, {place}: several columns, but no header that names them")
-        piece = AnnotatedSegment(start=frame, end=frame + count, label=tidy(line), place=place)
-        pieces.append(piece)
+        place = f"line {lines_before + frame + 1}"
+        pieces.append(AnnotatedSegment(frame, frame + count, tidy(line), place))
         frame += count
-    segments = _joined(piece for piece in pieces if piece.label)
+    segments = joined(pieces)
     if all(segment.label.isdecimal() for segment in segments):
         segments = _with_mapped_names(segments, location)
     found = annotation(location, "frames", segments)
     # Empty lines at the end may or may not be frames.
     return replace(found, lengths=range(int(found.end), frame + 1))
-
-
-def _starts_with_header(lines: list[str]) -> bool:
-    """Whether the first line names the column. If the second repeats it, it is a label."""
-    if not lines:
-        return False
-    is_repeated = len(lines) > 1 and lines[1] == lines[0]
-    return heading(lines[0]) in spreadsheet.COLUMNS["label"] and not is_repeated
 
 
 def _with_mapped_names(segments: list[AnnotatedSegment], location: str) -> list[AnnotatedSegment]:
@@ -142,44 +141,37 @@ def _with_mapped_names(segments: list[AnnotatedSegment], location: str) -> list[
     mapping = next(filter(storage.is_file, candidates), None)
     if mapping is None:
         return segments
-    text = storage.read_text(mapping)
-    rows = _fields(text, mapping, pattern=NUMBERED_LINE, expected="number name")
-    names = {number: name for _, (number, name) in rows}
+    document = Document(mapping, storage.read_bytes(mapping, MAX_BYTES), tier="")
+    names = {number: name for _, (number, name) in _fields(document, NUMBERED_LINE, "number name")}
     for segment in segments:
         if segment.label not in names:
             raise InputError(f"{location}, {segment.place}: {mapping} has no label {segment.label}")
     return [segment._replace(label=tidy(names[segment.label])) for segment in segments]
 
 
-def _joined(pieces: Iterable[AnnotatedSegment]) -> list[AnnotatedSegment]:
-    """Merges neighbours that touch and have the same label."""
-    segments: list[AnnotatedSegment] = []
-    for piece in pieces:
-        label = tidy(piece.label)
-        if segments and segments[-1].end == piece.start and segments[-1].label == label:
-            segments[-1] = segments[-1]._replace(end=piece.end)
-        else:
-            segments.append(piece._replace(label=label))
-    return segments
+def _has_two_columns(document: Document) -> bool:
+    """Whether a tab parts each number from a label that recurs, whatever that begins with."""
+    rows = [line.split("\t") for _, line in document.opening]
+    return all(len(row) == 2 for row in rows) and len({row[1] for row in rows}) < len(rows)
+
+
+def _begins_with(pattern: re.Pattern[str], document: Document) -> bool:
+    return bool(document.opening and pattern.fullmatch(document.opening[0][1]))
 
 
 def _fields(
-    text: str, location: str, pattern: re.Pattern[str], expected: str
+    document: Document, pattern: re.Pattern[str], expected: str
 ) -> Iterator[tuple[str, tuple[str, ...]]]:
-    """Each line's place and the pattern's groups. A first line without digits may be a header."""
-    for index, (number, line) in enumerate(_lines(text)):
+    """Each line's place, and the pattern's groups in it."""
+    for number, line in document.lines():
         match = pattern.fullmatch(line)
-        if match:
-            yield f"line {number}", match.groups()
-        elif index > 0 or re.search(r"\d", line):
+        if not match:
             raise InputError(
-                f"{location}, line {number}: expected '{expected}', found {line[:60]!r}"
+                f"{document.location}, line {number}: expected '{expected}', found {line[:60]!r}"
             )
+        yield f"line {number}", match.groups()
 
 
-def _lines(text: str) -> Iterator[tuple[int, str]]:
-    """The lines that are neither empty nor comments, with their numbers."""
-    for number, written in enumerate(text.splitlines(), 1):
-        line = written.strip().strip("\x1a\ufeff")
-        if line and not line.startswith("#"):
-            yield number, line
+def _always(found: Annotation) -> Reader:
+    """The reader of a file that holds one video and does not name it."""
+    return lambda target: found

@@ -1,14 +1,12 @@
 """What every annotation format is read into."""
 
 import itertools
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
-from pathlib import PurePath
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, TypeVar
 
 import numpy as np
 
-from raygest.data.tables import tidy
 from raygest.errors import InputError
 
 UNLABELLED = ""
@@ -45,6 +43,12 @@ class Annotation:
     """Frames from one line to the next, by which the last line may overshoot the video."""
     fps: float | None = None
     """The rate at which the tool counted frames, if that may differ from the video's."""
+    needs_fps: bool = False
+    """Whether the tool counts frames by the clock, so that they mean nothing without its rate."""
+    runs_to_end: bool = False
+    """Whether the last segment lasts until the video ends. Its own end is then only a stand-in."""
+    notes: tuple[str, ...] = ()
+    """What was left out of the file or tolerated in it."""
 
     @property
     def gestures(self) -> set[str]:
@@ -62,7 +66,14 @@ class Annotation:
             segment._replace(start=segment.start / fps, end=segment.end / fps)
             for segment in self.segments
         )
-        return Annotation(self.location, "seconds", tuple(timed))
+        return Annotation(self.location, "seconds", tuple(timed), notes=self.notes)
+
+    def ending_at(self, length: float) -> "Annotation":
+        """The annotation of a video of this length, in the annotation's unit."""
+        if not self.runs_to_end:
+            return self
+        last = self.segments[-1]._replace(end=max(length, self.end))
+        return replace(self, segments=(*self.segments[:-1], last), runs_to_end=False)
 
     def labels_at(self, frames: np.ndarray, seconds: np.ndarray) -> np.ndarray:
         """The label of each source frame, given by number and by time."""
@@ -72,24 +83,6 @@ class Annotation:
         is_past_end = positions >= np.array(ends)[index]
         index[is_past_end] = -1  # As before the first segment, this picks UNLABELLED.
         return np.array([*labels, UNLABELLED], dtype=object)[index]
-
-
-# Gives the annotation for a tier and a video's location, either of which may be empty.
-Reader = Callable[[str, str], Annotation]
-
-
-def chosen_video(parts: Mapping[str, list[T]], video: str, location: str) -> list[T]:
-    """The part of a file that is listed under the video's file name or stem, or under no name."""
-    path = PurePath(tidy(video))
-    for name in (path.name, path.stem):
-        if name and name in parts:
-            return parts[name]
-    names_another_video = bool(video) and any(parts)
-    if len(parts) > 1 or names_another_video:
-        cause = f"has no labels for {path.name}" if video else "holds the labels of several videos"
-        examples = ", ".join(map(repr, list(parts)[:3]))
-        raise InputError(f"{location}: {cause}; it names {examples}")
-    return next(iter(parts.values()), [])
 
 
 def chosen_tier(tiers: Mapping[str, list[T]], wanted: str, location: str) -> list[T]:
@@ -105,6 +98,17 @@ def chosen_tier(tiers: Mapping[str, list[T]], wanted: str, location: str) -> lis
         f"{location}: {cause}; name one of {choices} in the manifest's `tier` column "
         "or with `score --tier`"
     )
+
+
+def joined(pieces: Iterable[AnnotatedSegment]) -> list[AnnotatedSegment]:
+    """The pieces that have a label, with neighbours merged where they touch and agree."""
+    segments: list[AnnotatedSegment] = []
+    for piece in pieces:
+        if segments and segments[-1].end == piece.start and segments[-1].label == piece.label:
+            segments[-1] = segments[-1]._replace(end=piece.end)
+        elif piece.label:
+            segments.append(piece)
+    return segments
 
 
 def annotation(location: str, unit: Unit, segments: Iterable[AnnotatedSegment]) -> Annotation:

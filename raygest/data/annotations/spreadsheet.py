@@ -1,98 +1,169 @@
-"""A table with a row for each segment, in seconds, clock times or frames."""
+"""A table with a header, and a row for each segment, each start or each sampled frame."""
 
+import itertools
 import re
+from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import PureWindowsPath
 
+from raygest.data.annotations.document import Document, Reader
+from raygest.data.annotations.listing import Moment, from_moments
+from raygest.data.annotations.matching import ByVideo, Target
 from raygest.data.annotations.segments import (
     AnnotatedSegment,
     Annotation,
-    Reader,
     Unit,
     annotation,
-    chosen_video,
+    chosen_tier,
 )
 from raygest.data.annotations.times import Numbers
-from raygest.data.tables import Columns, CsvRow, CsvTable, find_table
+from raygest.data.tables import Columns, CsvRow, CsvTable, heading, is_number, rows_by
 from raygest.errors import InputError
+from raygest.text import examples
 
 FRAME_UNITS = ("_frame", "_frames")
+MILLISECOND_UNITS = ("_ms", "_time_ms")
 UNITS = (
-    "_seconds",
-    "_s",
-    "_sec",
-    "_time",
-    "_time_s",
-    "_time_seconds",
-    "_hh_mm_ss",
-    *FRAME_UNITS,
-    "",
-)
-VIDEO = ["video", "video_path", "video_file"]
+    "_seconds", "_s", "_sec", "_time", "_time_s", "_time_seconds", "_hh_mm_ss", "_timecode",
+    *FRAME_UNITS, *MILLISECOND_UNITS, "",
+)  # fmt: skip
+FRAME_NUMBERS = ["frame", "frame_no", "frame_number", "frame_id", "frame_index"]
+TIMES = ["time_s", "time_seconds", "seconds", "time", "timestamp"]
+VIDEO = ["video", "video_path", "video_file", "video_name", "file_name", "filename", "file"]
+VIDEO_NUMBER = ["video_id", "videoid"]
+RIVAL_LABELS = ["gesture", "phase", "action"]  # A table with two of these must choose.
 COLUMNS: Columns = {
-    "start": [word + unit for unit in UNITS for word in ("start", "begin")],
-    "end": [word + unit for unit in UNITS for word in ("end", "stop")],
-    "label": ["label", "gesture", "phase", "action"],
+    "start": [word + unit for unit in UNITS for word in ("start", "begin")] + FRAME_NUMBERS + TIMES,
+    "end": [word + unit for unit in UNITS for word in ("end", "stop", "finish")],
+    "duration": ["duration" + unit for unit in UNITS],
+    "label": ["label", *RIVAL_LABELS, "step", "activity"],
 }
+ROUNDING_SECONDS = 0.011  # By which a rounded start and duration may pass the next start.
 
 
-def read_spreadsheet(text: str, location: str) -> Reader | None:
-    """A reader for a table of segments, or None if the text is not one.
+def is_table(document: Document) -> bool:
+    """Whether it has a header with a label, and a start, a time or a frame."""
+    return _table(document) is not None
 
-    A table with a `video` column may serve several videos.
-    """
-    table = find_table(text, location, columns=COLUMNS | {"video": VIDEO}, optional=["video"])
-    if table is None:
-        return None
-    by_video: dict[str, list[CsvRow]] = {}
-    for row in table.rows:
-        file_name = PureWindowsPath(row["video"]).name
-        by_video.setdefault(file_name, []).append(row)
 
-    def read(tier: str, video: str) -> Annotation:
-        rows = chosen_video(by_video, video, location)
-        return segments_of(replace(table, rows=rows))
+def reader(document: Document) -> Reader:
+    """A reader for a table. One with a `video` column may serve several videos."""
+    table = _table(document)
+    assert table is not None
+    notes = table.notes()
+    tier = document.tier
+    labels = table.headings["label"]
+    if labels[0] == heading(tier):
+        table = replace(table, headings={**table.headings, "label": labels[:1]})
+        tier = ""
+    elif tier and "tier" not in table.headings:
+        if len(labels) > 1:
+            raise InputError(f"{table.location}: has no tier {tier!r}, but {examples(labels)}")
+        notes += (f"has no tier {tier!r}, so its column {labels[0]!r} is read",)
+        tier = ""
+    parts = rows_by("video", table.rows)
+    if "" in parts and len(parts) > 1:
+        raise InputError(
+            f"{table.location}, {parts[''][0].place}: the video is empty; name it in every row"
+        )
+    by_video = ByVideo(parts, table.location)
+    # A data set's own number for a video says nothing of the file's name.
+    is_one_numbered = len(parts) == 1 and table.headings.get("video", [""])[0] in VIDEO_NUMBER
+
+    def read(target: Target) -> Annotation:
+        is_own = is_one_numbered and len(target.sharers) == 1
+        if is_own and not target.index.closest(table.rows[0]["video"]).videos:
+            rows = table.rows
+        else:
+            rows = by_video.of(target)
+        found = annotation_of(replace(table, rows=rows), target.fps, tier)
+        return replace(found, notes=notes + by_video.notes)
 
     return read
 
 
-def segments_of(table: CsvTable) -> Annotation:
-    """The annotation that a table's rows make. Frames count from 0, and both ends are included."""
-    numbers = Numbers(table, ["start", "end"])
-    if "label" not in table.headings["label"]:
-        table.require_one("label")
-    unit = _unit(table, numbers)
+def annotation_of(table: CsvTable, fps: float | None, tier: str = "") -> Annotation:
+    """What one video's rows say. Frames count from 0, and a segment includes both its ends.
+
+    `fps` is the rate of any timecodes.
+    """
+    if table.headings["label"][0] != "label":
+        table.require_one("label", among=RIVAL_LABELS)
+    table = replace(table, rows=chosen_tier(rows_by("tier", table.rows), tier, table.location))
+    bounds = [column for column in ("start", "end", "duration") if column in table.headings][:2]
+    numbers = Numbers(table, bounds, fps=fps)
+    unit = _unit(table, bounds, numbers)
+
+    def position(row: CsvRow, column: str) -> float:
+        if unit == "frames":
+            return numbers.frame(row, column)
+        is_in_milliseconds = table.headings[column][0].endswith(MILLISECOND_UNITS)
+        return numbers.seconds(row, column) / (1000 if is_in_milliseconds else 1)
+
+    if bounds == ["start"]:
+        moments = [Moment(position(row, "start"), _label(row), row.place) for row in table.rows]
+        are_starts = table.headings["start"][0] not in FRAME_NUMBERS + TIMES
+        found = from_moments(moments, unit, table.location, are_starts=are_starts)
+        if found.runs_to_end:
+            _require_no_ends(table)
+        return found
     segments = []
     for row in table.rows:
-        if unit == "frames":
-            start: float = numbers.frame(row, "start")
-            end: float = numbers.frame(row, "end") + 1
+        start = position(row, "start")
+        if "end" in bounds:
+            end = position(row, "end") + (1 if unit == "frames" else 0)
         else:
-            start = numbers.seconds(row, "start")
-            end = numbers.seconds(row, "end")
-        label = label_of(table, row)
-        segments.append(AnnotatedSegment(start=start, end=end, label=label, place=row.place))
+            end = round(start + position(row, "duration"), 6)
+        table.required(row, "label")
+        segments.append(AnnotatedSegment(start, end, _label(row), row.place))
+    if "duration" in bounds:
+        segments = _without_rounding_overlaps(segments)
     return annotation(table.location, unit, segments)
 
 
-def _unit(table: CsvTable, numbers: Numbers) -> Unit:
+def _table(document: Document) -> CsvTable | None:
+    columns = COLUMNS | {"video": VIDEO + VIDEO_NUMBER, "tier": ["tier"]}
+    if document.tier:
+        columns["label"] = list(dict.fromkeys([heading(document.tier), *COLUMNS["label"]]))
+    return document.table(columns, optional=["end", "duration", "video", "tier"])
+
+
+def _unit(table: CsvTable, bounds: Sequence[str], numbers: Numbers) -> Unit:
     """The unit that the headings name. With none named, whole numbers are ambiguous."""
-    start = table.headings["start"][0]
-    end = table.headings["end"][0]
-    in_frames = start.endswith(FRAME_UNITS)
-    if in_frames != end.endswith(FRAME_UNITS):
-        raise InputError(
-            f"{table.location}: the columns {start!r} and {end!r} are in different units"
-        )
-    names_unit = "_" in start or "_" in end
+    headings = [table.headings[column][0] for column in bounds]
+    names = " and ".join(map(repr, headings))
+    in_frames = [name.endswith(FRAME_UNITS) or name in FRAME_NUMBERS for name in headings]
+    in_milliseconds = [name.endswith(MILLISECOND_UNITS) for name in headings]
+    takes_unit_of_start = headings[-1] == "duration" and not in_milliseconds[0]
+    is_mixed = len(set(in_frames)) > 1 or len(set(in_milliseconds)) > 1
+    if is_mixed and not takes_unit_of_start:
+        raise InputError(f"{table.location}: the columns {names} are in different units")
+    names_unit = in_frames[0] or any("_" in name or name == "seconds" for name in headings)
     if not names_unit and table.rows and numbers.all_whole:
         raise InputError(
-            f"{table.location}: {start!r} and {end!r} could be seconds or frames; "
-            "name them start_seconds and end_seconds, or start_frame and end_frame"
+            f"{table.location}: {names} could be seconds or frames; "
+            "name the unit, as in start_seconds and end_seconds, or start_frame and end_frame"
         )
-    return "frames" if in_frames else "seconds"
+    return "frames" if in_frames[0] else "seconds"
 
 
-def label_of(table: CsvTable, row: CsvRow) -> str:
+def _require_no_ends(table: CsvTable) -> None:
+    """A list of starts must not be a table of segments whose ends have an unknown heading."""
+    for name, example in table.unused.items():
+        if is_number(example):
+            raise InputError(
+                f"{table.location}: has starts but no ends, unless {name!r} holds them; "
+                "call that column end_seconds or end_frame, or remove it"
+            )
+
+
+def _without_rounding_overlaps(segments: list[AnnotatedSegment]) -> list[AnnotatedSegment]:
+    ordered = sorted(segments)
+    for index, (before, after) in enumerate(itertools.pairwise(ordered.copy())):
+        if abs(before.end - after.start) < ROUNDING_SECONDS:
+            ordered[index] = before._replace(end=after.start)
+    return ordered
+
+
+def _label(row: CsvRow) -> str:
     """A row's label, without the apostrophe that keeps a spreadsheet from seeing a formula."""
-    return re.sub(r"^'(?=[=+\-@])", "", table.required(row, "label"))
+    return re.sub(r"^'(?=[=+\-@])", "", row["label"])

@@ -7,6 +7,7 @@ from raygest.data.tables import CsvRow, CsvTable
 from raygest.errors import InputError
 
 CLOCK = re.compile(r"(?:(\d+):)?(\d+):([0-5]\d(?:[.,]\d+)?)")
+TIMECODE = re.compile(r"(\d{1,3}):([0-5]\d):([0-5]\d)([:;])(\d{1,3})")
 GROUPED = re.compile(r"-?[1-9]\d{0,2}([.,])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d+)?")
 PLAIN = re.compile(r"[-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d+)?")
 
@@ -14,10 +15,19 @@ PLAIN = re.compile(r"[-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d+)?")
 class Numbers:
     """Reads the numbers in some columns of a table, with the one decimal mark that it uses.
 
-    Unless `may_group` is set, a point or a comma in seconds is always the decimal mark.
+    Unless `may_group` is set, a point or a comma in seconds is always the decimal mark. `fps` is
+    the rate of any timecodes.
     """
 
-    def __init__(self, table: CsvTable, columns: Sequence[str], *, may_group: bool = True) -> None:
+    def __init__(
+        self,
+        table: CsvTable,
+        columns: Sequence[str],
+        *,
+        may_group: bool = True,
+        fps: float | None = None,
+    ) -> None:
+        self._fps = fps
         self._table = table
         self._may_group = may_group
         cells = [_bare(row[column]) for row in table.rows for column in columns]
@@ -28,9 +38,12 @@ class Numbers:
         self.all_whole = all(cell.isdigit() for cell in cells)
 
     def seconds(self, row: CsvRow, column: str) -> float:
-        """A cell's time in seconds, written as a number or as [hh:]mm:ss."""
+        """A cell's time in seconds, written as a number, as [hh:]mm:ss or as hh:mm:ss:ff."""
         text = _bare(self._table.required(row, column))
         text = re.sub(r"(?<=\d)(s|sec)$", "", text)
+        timecode = TIMECODE.fullmatch(text)
+        if timecode:
+            return self._timecode_seconds(timecode, row, column)
         clock = CLOCK.fullmatch(text)
         if clock:
             hours, minutes, seconds = clock.groups(default="0")
@@ -53,6 +66,21 @@ class Numbers:
             if number.is_integer():
                 return int(number)
         raise self._error(row, column, "is not a whole frame number")
+
+    def _timecode_seconds(self, timecode: re.Match[str], row: CsvRow, column: str) -> float:
+        """An SMPTE timecode counts whole frames to its second, so it drifts at 29.97 fps."""
+        if self._fps is None:
+            raise self._error(row, column, "is a timecode, which needs a frame rate; give --fps")
+        hours, minutes, seconds, frames = map(int, timecode.group(1, 2, 3, 5))
+        whole_rate = round(self._fps)
+        if frames >= whole_rate:
+            raise self._error(row, column, f"counts more frames than a second has at {whole_rate}")
+        minutes += 60 * hours
+        number = (60 * minutes + seconds) * whole_rate + frames
+        drops_frames = timecode[4] == ";" and whole_rate - self._fps > 0.01
+        if drops_frames:  # Nine minutes in ten skip their first numbers, to undo the drift.
+            number -= whole_rate // 15 * (minutes - minutes // 10)
+        return number / self._fps
 
     def _without_grouping(self, text: str, row: CsvRow, column: str) -> str:
         """Seconds without a point or comma that groups thousands. Refuses a mark in doubt."""

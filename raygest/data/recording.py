@@ -1,0 +1,123 @@
+"""A video that has been checked, with its user and its labels."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path, PurePath
+from typing import Any
+
+import numpy as np
+
+from raygest import storage
+from raygest.data.annotations import UNLABELLED, Annotation
+from raygest.data.names import natural_order
+from raygest.errors import InputError
+from raygest.metrics.scores import runs
+
+CAMERA = re.compile(r"_capture[12]$")
+SUTURING = re.compile(r"Suturing_[B-I]00[1-5]")
+# With so many different lengths of segments, no two trials have the same by chance.
+TELLING_LENGTHS = 5
+
+
+@dataclass(frozen=True)
+class Recording:
+    """A video that has been checked, with its annotation if it has one."""
+
+    name: str
+    video: str
+    user: str
+    trial: str
+    annotation: Annotation | None
+    labelled_frames: int
+    frames: int
+    duration_seconds: float
+    aspect: float
+    """The long side of its picture over the short one."""
+    quirks: dict[str, Any]
+    """What a player does to it besides showing one frame after another from time 0."""
+    sha256: str
+    pictures_sha256: str
+    rhythm_sha256: str | None
+    """Of the frames at which its label changes, if those tell it from other trials."""
+
+    @property
+    def gestures(self) -> set[str]:
+        """The labels that occur in the annotation."""
+        return self.annotation.gestures if self.annotation else set()
+
+    @property
+    def is_suturing(self) -> bool:
+        """Whether it is named as a trial of JIGSAWS Suturing, on which the recipes were chosen."""
+        files = [self.video, self.annotation.location if self.annotation else ""]
+        return any(SUTURING.match(PurePath(file).name) for file in files)
+
+    def labels_at(self, frames: np.ndarray, seconds: np.ndarray) -> np.ndarray:
+        """The label of each source frame, given by number and by time."""
+        if self.annotation is None:
+            return np.full(len(frames), UNLABELLED, dtype=object)
+        return self.annotation.labels_at(frames, seconds)
+
+    @contextmanager
+    def opened(self) -> Iterator[Path]:
+        """A local file with the very bytes that were checked."""
+        with storage.reading(self.video) as path:
+            if storage.sha256(path) != self.sha256:
+                raise InputError(f"{self.video}: the file changed after it was checked")
+            yield path
+
+    def hashes(self) -> dict[str, Any]:
+        """The SHA-256 of the video's bytes and of the annotation's meaning, and any quirks.
+
+        The meaning is the unit and the segments, so saving the annotation anew changes nothing.
+        """
+        quirks = dict(self.quirks)
+        if not self.annotation or self.annotation.unit == "frames":
+            quirks.pop("start_seconds", None)  # It moves no label.
+        return {"video": self.sha256, "annotation": self._annotation_sha256, **quirks}
+
+    @cached_property
+    def trial_hashes(self) -> frozenset[str]:
+        """Hashes of which a copy of the video, or another camera's, shares at least one.
+
+        They are of its pictures, of its rhythm, and of its segments with each camera's name.
+        """
+        hashes = {self.pictures_sha256}
+        if self.rhythm_sha256:
+            hashes.add(self.rhythm_sha256)
+        if self.annotation:
+            trial = CAMERA.sub("", self.name)
+            names = (trial, f"{trial}_capture1", f"{trial}_capture2")
+            hashes |= {_sha256(f"{name} {self._annotation_sha256}") for name in names}
+        return frozenset(hashes)
+
+    @cached_property
+    def _annotation_sha256(self) -> str:
+        meaning = None
+        if self.annotation:
+            spans = [(start, end, label) for start, end, label, _ in self.annotation.segments]
+            meaning = [self.annotation.unit, spans]
+        return _sha256(json.dumps(meaning))
+
+
+def rhythm_of(labels: np.ndarray) -> str | None:
+    """A recording's `rhythm_sha256`, from the label of each frame."""
+    starts, ends = runs(labels)
+    is_labelled = labels[starts] != UNLABELLED
+    starts = starts[is_labelled]
+    if len(set(ends[is_labelled] - starts)) < TELLING_LENGTHS:
+        return None
+    return _sha256(f"rhythm {starts.tolist()}")
+
+
+def gestures_of(recordings: Iterable[Recording]) -> list[str]:
+    """The labels that occur in any of the recordings, in natural order."""
+    return natural_order({gesture for recording in recordings for gesture in recording.gestures})
+
+
+def _sha256(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()

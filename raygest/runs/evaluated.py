@@ -1,0 +1,62 @@
+"""What an evaluation keeps of each video in its run folder."""
+
+import hashlib
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from raygest import storage
+from raygest.data import video
+from raygest.data.recording import Recording
+from raygest.runs.folder import RunFolder
+from raygest.training.version import TRAINING_VERSION
+
+
+@dataclass(frozen=True)
+class EvaluatedVideos:
+    """The files under `videos/`, each named by all that decides its content, and `segments/`."""
+
+    run: RunFolder
+    gestures: Sequence[str]
+    """The model's. Its weights and its recipe are among the run's settings."""
+
+    def predictions(self, recording: Recording) -> str:
+        """The table of a video's predictions. It is written last."""
+        return self.run.path("videos", f"{self._stem(recording)}.parquet")
+
+    def segments(self, recording: Recording) -> str:
+        """The CSV of a video's segments."""
+        return self.run.path("videos", f"{self._stem(recording)}.csv")
+
+    def missing(self, recordings: Sequence[Recording]) -> list[Recording]:
+        """Those that are still to be predicted."""
+        finished = storage.list_files(self.run.path("videos"))
+        return [each for each in recordings if f"{self._stem(each)}.parquet" not in finished]
+
+    def show_segments(self, recordings: Sequence[Recording], say: Callable[[str], None]) -> None:
+        """Makes `segments/` hold these recordings' and no others. An edited file stays as it is."""
+        kept = [
+            name for name in storage.list_files(self.run.path("videos")) if name.endswith("csv")
+        ]
+        ever_written = {storage.read_bytes(self.run.path("videos", name)) for name in kept}
+        wanted = {
+            f"{each.name.lstrip('/')}.csv": storage.read_bytes(self.segments(each))
+            for each in recordings
+        }
+        for name in storage.list_files(self.run.path("segments")):
+            location = self.run.path("segments", name)
+            content = storage.read_bytes(location)
+            if content == wanted.get(name):
+                del wanted[name]
+            elif content not in ever_written:
+                wanted.pop(name, None)
+                say(f"Note: {location} is not as raygest wrote it, so is left as it is.")
+            elif name not in wanted:
+                storage.remove(location)
+        for name, content in wanted.items():
+            storage.write_bytes(self.run.path("segments", name), content)
+
+    def _stem(self, recording: Recording) -> str:
+        identity = json.dumps([recording.sha256, self.gestures, video.VERSION, TRAINING_VERSION])
+        digest = hashlib.sha256(identity.encode()).hexdigest()
+        return f"{storage.safe_name(recording.name)}-{digest[:16]}"

@@ -1,0 +1,53 @@
+"""Whole workflows in this process: all that Ray would spread out is done in turn."""
+
+import json
+from contextlib import nullcontext
+from pathlib import Path
+
+from raygest.distributed.placement import Placement
+from raygest.runs.display import Display
+from raygest.runs.study import Study
+from raygest.training.worker import ProcessGroup, Worker
+from raygest.workflows import evaluate, louo
+from tests.support.training import CPU, TINY_SETTINGS
+
+
+class Listener(Display):
+    def __init__(self):
+        self.said = ""
+
+    def say(self, text):
+        self.said += f"{text}\n"
+
+    def results(self, results, folder):
+        self.folder = Path(folder)
+        self.scores = json.loads(json.dumps(results))
+
+
+def leave_out_ray(monkeypatch):
+    def map_videos(function, recordings, **options):
+        return [(recording, function(recording)) for recording in recordings]
+
+    def run_as_trials(function, jobs, placement, *, scratch, watch):
+        for make_job in jobs.values():
+            function(make_job(), Worker(CPU, ProcessGroup.current()), watch)
+
+    for workflow in (louo, evaluate):
+        monkeypatch.setattr(workflow, "connected", nullcontext)
+        monkeypatch.setattr(workflow, "placement_for", lambda *_, **__: Placement(1, 1, 1))
+    monkeypatch.setattr(evaluate, "map_videos", map_videos)
+    monkeypatch.setattr("raygest.runs.inputs.map_videos", map_videos)
+    monkeypatch.setattr(louo, "run_as_trials", run_as_trials)
+
+
+def run_louo(data, settings=(), **options):
+    options = {"folds": ["A"], "recipe": "demo"} | options
+    listener = Listener()
+    louo.louo(Study(data=str(data), settings=[*TINY_SETTINGS, *settings], **options), listener)
+    return listener
+
+
+def run_evaluate(model, data, out=None, **options):
+    listener = Listener()
+    evaluate.evaluate(str(model), str(data), out and str(out), listener, **options)
+    return listener
