@@ -13,7 +13,7 @@ import pytest
 from mlflow.exceptions import MlflowException
 
 from raygest import storage
-from raygest.config import Recipe, load_recipe
+from raygest.config import load_recipe
 from raygest.data import dataset
 from raygest.data.folds import make_folds
 from raygest.data.store import StoredVideo, ensure_stored, frame_store
@@ -24,6 +24,7 @@ from raygest.errors import InputError
 from raygest.inference.model import Model
 from raygest.metrics.tables import split, split_all
 from raygest.models.hmm import DurationHmm
+from raygest.models.temporal import TemporalModel
 from raygest.runs.folds import FoldRun
 from raygest.tracking.pyfunc import Served
 from tests.support.commands import raygest, raygest_json
@@ -75,13 +76,16 @@ def test_a_column_of_more_than_two_gigabytes_is_split():
     assert [len(rows) for _, rows in split_all(parts, ["video"])] == [1_100_000, 5]
 
 
-def test_offline_decoding_needs_less_than_twice_its_probabilities():
+@pytest.mark.parametrize("recipe", ["paper_2d", "light"])
+def test_offline_decoding_needs_less_than_twice_its_probabilities(recipe):
     random = np.random.default_rng(0)
     probabilities = random.dirichlet(np.ones(100), 40_000).astype(np.float32)[:, :, None]
     learnt = SequenceModels(DurationHmm.learn([np.arange(100).repeat(20)], 100))
-    labeller = Labeller(Route.of("offline", Recipe(network="2d")), learnt)
+    learnt.temporal["dilated"] = TemporalModel("dilated", 96, 100).eval()
+    features = np.zeros((40_000, 96), np.float16)
+    labeller = Labeller(Route.of("offline", load_recipe(recipe)), learnt)
     tracemalloc.start()
-    labels = labeller.whole(Outputs(probabilities, np.empty((40_000, 0))))
+    labels = labeller.whole(Outputs(probabilities, features))
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert len(labels.classes) == 40_000 and peak < 2 * probabilities.nbytes

@@ -74,8 +74,13 @@ def test_registered_models_move_with_their_home(study, home, tmp_path, monkeypat
 
 @pytest.mark.usefixtures("without_ray")
 def test_the_registry_outlives_the_head_of_a_cluster(study, bucket, tmp_path, monkeypatch):
-    monkeypatch.setenv("RAYGEST_HOME", bucket)
     monkeypatch.setenv("HOME", str(tmp_path / "head"))
+    monkeypatch.delenv("RAYGEST_HOME")
+    run_louo(study)  # MLflow now keeps this head's artifacts on its disk.
+    monkeypatch.setenv("RAYGEST_HOME", bucket)
+    with monkeypatch.context() as desk:
+        desk.setenv("HOME", str(tmp_path / "desk"))
+        assert raygest_json("models") == []
     for seed in range(2):
         run_louo(study, [f"seed={seed}"], register="knots")
     raygest("models", "knots", "--alias=champion=2")
@@ -88,5 +93,7 @@ def test_the_registry_outlives_the_head_of_a_cluster(study, bucket, tmp_path, mo
     assert api.load("models:/knots@champion").predict(study / "A1.mp4") == segments
     assert "models:/knots/2" in run_louo(study, ["seed=1"], register="knots").said
 
+    monkeypatch.setenv("HOME", str(tmp_path / "desk"))  # Its store is older than the models.
+    assert [row | {"run_id": None} for row in raygest_json("models")] == before
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/other.db")
     assert [row | {"run_id": None} for row in raygest_json("models", "--restore")] == before

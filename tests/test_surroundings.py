@@ -16,6 +16,8 @@ import requests
 from raygest import storage
 from raygest.cli import main
 from raygest.distributed import environment
+from raygest.distributed.cluster import connected
+from raygest.distributed.search import ensure_ray
 from raygest.errors import InputError
 from raygest.storage import lock, s3
 from raygest.tracking.connection import connect
@@ -37,14 +39,13 @@ def test_loopback_never_goes_through_a_proxy(given):
 
 @pytest.mark.skipif(sys.platform != "linux" or os.cpu_count() < 2, reason="needs CPU affinity")
 def test_ray_is_started_with_the_cpus_that_are_allowed(monkeypatch):
-    from raygest.distributed.cluster import connected
-
     monkeypatch.setattr("ray.init", init := Mock())
     everything = os.sched_getaffinity(0)
     os.sched_setaffinity(0, [min(everything)])
     try:
         with connected():
-            assert init.call_args.kwargs["num_cpus"] == 1
+            ensure_ray()
+        assert [call.kwargs["num_cpus"] for call in init.call_args_list] == [1, 1]
     finally:
         os.sched_setaffinity(0, everything)
 

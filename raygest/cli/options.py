@@ -47,7 +47,7 @@ Register = Annotated[
     str | None, Option(metavar="NAME", help="Also fit a model on all users, and register it.")
 ]
 Fresh = Annotated[
-    bool, Option("--fresh", help="Start anew. An earlier run is kept in a folder beside this one.")
+    bool, Option("--fresh", help="Start anew. An earlier run is kept, under earlier/.")
 ]
 ModelName = Annotated[
     str, Argument(metavar="MODEL", help="models:/name@alias, models:/name/3 or a model's folder.")

@@ -8,6 +8,7 @@ NESTED_BOXES = (b"trak", b"edts", b"mdia", b"minf", b"stbl")
 SYNC_BYTE = 0x47
 TRANSPORT_PACKET_BYTES = (188, 192, 204)
 MOST_BYTES_READ = 64 << 20
+HOLE = bytes(128)  # What a failed copy or disk leaves, and compressed streams do not hold.
 
 
 def has_broken_index(descriptor: int) -> bool:
@@ -44,9 +45,18 @@ def _boxes(descriptor: int, start: int, end: int) -> Iterator[tuple[bytes, int, 
 
 def loses_sync(descriptor: int, start: int, end: int) -> bool:
     """Whether a stretch of a transport stream is anything but one packet after another."""
-    content = os.pread(descriptor, max(0, min(end - start, MOST_BYTES_READ)), start)
+    content = _read(descriptor, start, end)
     return not any(
         set(content[offset::size]) <= {SYNC_BYTE}
         for size in TRANSPORT_PACKET_BYTES
         for offset in (0, 4)
     )
+
+
+def has_hole(descriptor: int, start: int, end: int) -> bool:
+    """Whether a stretch of a file holds a run of zeros."""
+    return HOLE in _read(descriptor, start, end)
+
+
+def _read(descriptor: int, start: int, end: int) -> bytes:
+    return os.pread(descriptor, max(0, min(end - start, MOST_BYTES_READ)), start)

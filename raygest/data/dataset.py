@@ -14,9 +14,9 @@ from raygest.data.catalog import CatalogEntry, read_catalog
 from raygest.data.fitting import fitted, labels_on
 from raygest.data.inspection import inspect, unplayed_seconds
 from raygest.data.names import natural_order, spelling_clashes
-from raygest.data.recording import Recording, gestures_of, rhythm_of
+from raygest.data.recording import Recording, gestures_of, rhythms_of
 from raygest.errors import InputError
-from raygest.text import counted
+from raygest.text import counted, examples
 
 MAX_GESTURES = 1000
 SCRIPT_USERS = 3  # Segments that so many users have in common are a script, not one trial.
@@ -98,7 +98,8 @@ def read_dataset(
                 dataset.problems += outcome
     finally:
         pool.shutdown(cancel_futures=True)
-    dataset.recordings = _without_scripts(dataset.recordings)
+    dataset.recordings = _with_scripts_marked(dataset.recordings)
+    dataset.notes += _video_notes(dataset.recordings)
     dataset.notes += _annotation_notes(dataset.recordings)
     dataset.problems += _leaks(dataset.annotated)
     users = [(recording.user, recording.video) for recording in dataset.annotated]
@@ -150,21 +151,39 @@ def _check(library: str, entry: CatalogEntry) -> Recording | list[str]:
         quirks=inspection.quirks,
         sha256=inspection.sha256,
         pictures_sha256=inspection.pictures_sha256,
-        rhythm_sha256=rhythm_of(labels),
+        rhythms=rhythms_of(annotation, labels),
     )
 
 
-def _without_scripts(recordings: list[Recording]) -> list[Recording]:
-    """The recordings, with no rhythm where users follow a timed script."""
-    users: dict[str | None, set[str]] = {}
+def _with_scripts_marked(recordings: list[Recording]) -> list[Recording]:
+    """The recordings, marked where users seem to follow a timed script."""
+    users: dict[str, set[str]] = {}
     for recording in recordings:
-        users.setdefault(recording.rhythm_sha256, set()).add(recording.user)
-    return [
-        replace(each, rhythm_sha256=None)
-        if len(users[each.rhythm_sha256]) >= SCRIPT_USERS
-        else each
-        for each in recordings
-    ]
+        for rhythm in recording.rhythms:
+            users.setdefault(rhythm, set()).add(recording.user)
+    scripts = {rhythm for rhythm, its_users in users.items() if len(its_users) >= SCRIPT_USERS}
+    return [replace(each, is_scripted=bool(each.rhythms & scripts)) for each in recordings]
+
+
+def _video_notes(recordings: list[Recording]) -> Iterator[str]:
+    """Of videos with the same labels, and of those whose clock was mended."""
+    alike: dict[tuple[str, str], list[str]] = {}
+    for each in recordings:
+        if each.annotation and not each.is_scripted:
+            labels = (each.annotation.location, each.hashes()["annotation"])
+            alike.setdefault(labels, []).append(each.name)
+    for (location, _), names in alike.items():
+        if len(names) > 1:
+            yield f"{location}: gives the same labels to {examples(names)}"
+    scripted = [each.name for each in recordings if each.is_scripted]
+    if scripted:
+        yield (
+            f"{examples(scripted)}: have the same segments under several users, so are taken to "
+            "follow a timed script; make sure that they do not show one trial"
+        )
+    for each in recordings:
+        if "closed_jumps" in each.quirks:
+            yield f"{each.video}: its clock jumps forwards, and the jump is closed as FFmpeg does"
 
 
 def _annotation_notes(recordings: list[Recording]) -> Iterator[str]:

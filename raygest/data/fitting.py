@@ -14,6 +14,7 @@ SAME_FPS = 0.01  # 29.97 stands for 30000/1001.
 LEAST_COVERED = 0.01
 # Numbers in too large a unit, such as days or minutes, all fall within this share of the video.
 LEAST_REACHED = 0.05
+LEAST_REACHED_BY_ONE = 0.02  # A single segment may well be short.
 UNIT_HINT = "check the unit of its times, or give the rate of its frames in the column `fps`"
 
 
@@ -32,13 +33,15 @@ def fitted(
         holds += f" at {rate:g} fps"
     notes = _compare_lengths(annotation, length, holds)
     reached = annotation.end / length
-    is_one_gesture = annotation.runs_to_end and len(annotation.segments) == 1
+    least_reached = LEAST_REACHED
+    if len(annotation.segments) == 1:
+        least_reached = 0 if annotation.runs_to_end else LEAST_REACHED_BY_ONE
     annotation = annotation.ending_at(length)
     if rate:
         annotation = annotation.in_seconds(rate)
 
     covered = np.mean(labels_on(annotation, inspection) != UNLABELLED)
-    if covered < LEAST_COVERED or (reached < LEAST_REACHED and not is_one_gesture):
+    if covered < LEAST_COVERED or reached < least_reached:
         share = min(covered, reached)
         raise InputError(
             f"{annotation.location}: its labels cover only {share:.1%} of {video}; {UNIT_HINT}"
@@ -68,12 +71,12 @@ def _counting_rate(
         )
     lists_every_frame = annotation.step == 1 and inspection.frames in (annotation.lengths or ())
     if rate is None:
-        gap = inspection.first_gap_seconds()
-        if gap is not None and not lists_every_frame:
+        gap = inspection.first_gap()
+        if gap is not None and annotation.end > gap + 1 and not lists_every_frame:
             raise InputError(
-                f"{video}: frames are missing at {clock(gap)}, so the frame numbers of {location} "
-                "are in doubt; if they follow the clock, give their rate in the column `fps`, "
-                "and if they count pictures, remux the video as MP4"
+                f"{video}: frames are missing at {clock(inspection.seconds[gap])}, so the frame "
+                f"numbers of {location} are in doubt; if they follow the clock, give their rate "
+                "in the column `fps`, and if they count pictures, remux the video as MP4"
             )
         return None
     if abs(rate - inspection.fps) > SAME_FPS:
@@ -90,6 +93,12 @@ def _compare_lengths(annotation: Annotation, length: float, holds: str) -> tuple
         raise InputError(
             f"{annotation.location}: labels {lengths[0]} frames, but {holds}; "
             "if it counts them at another rate, give that in the manifest's column `fps`"
+        )
+    first, *others = annotation.segments
+    has_one_too_many = lengths and annotation.step == 1 and lengths[0] == length + 1
+    if has_one_too_many and first.end == 1 and all(each.label != first.label for each in others):
+        raise InputError(
+            f"{annotation.location}, {first.place}: if {first.label!r} is a heading, remove it"
         )
     needed = annotation.end - (annotation.step - 1)
     if needed <= length + 0.01:

@@ -57,15 +57,20 @@ class Inspection:
             return float(self.seconds[0] + 1 / self.fps)
         return float(2 * self.seconds[-1] - self.seconds[-2])
 
-    def first_gap_seconds(self) -> float | None:
-        """Where frames are first missing from a video of steady rate, which tools count apart."""
+    def first_gap(self) -> int | None:
+        """The frame after which some are first missing, in a video of steady rate.
+
+        Tools number the later ones differently. The pause after frame 0 that FFmpeg's AVI files
+        have does not count.
+        """
         steps = np.diff(self.seconds, append=self.end_seconds)
         usual = np.median(steps)
         is_steady = np.mean(np.abs(steps - usual) < usual / 4) >= STEADY_SHARE
-        gaps = np.flatnonzero(steps > GAP_FRAMES * usual)
-        if self.lists_its_frames or not is_steady or len(gaps) == 0:
+        is_gap = steps > GAP_FRAMES * usual
+        is_gap[0] = steps[0] > (GAP_FRAMES + 2) * usual
+        if self.lists_its_frames or not is_steady or not is_gap.any():
             return None
-        return float(self.seconds[gaps[0]])
+        return int(is_gap.argmax())
 
 
 def inspections_folder() -> str:

@@ -21,7 +21,7 @@ from raygest.text import examples
 RIVAL_USERS = ["user", "surgeon", "subject"]  # A manifest with two of these must choose.
 OTHER_USERS = ["participant", "user_id", "surgeon_id", "subject_id", "participant_id"]
 COLUMNS: Columns = {
-    "video": spreadsheet.VIDEO + spreadsheet.VIDEO_NUMBER,
+    "video": spreadsheet.VIDEO + spreadsheet.PERHAPS_VIDEO,
     "annotation": ["annotation", "annotations", "annotation_path", "annotation_file"],
     "user": RIVAL_USERS + OTHER_USERS,
     "trial": ["trial"],
@@ -149,7 +149,8 @@ def _read_table(location: str) -> tuple[CsvTable, tuple[str, ...]]:
     if len(tables) > 1:
         raise InputError(f"{location}: the sheets {examples(tables)} all list videos; keep one")
     (table,) = tables.values()
-    table.require_one("user", among=RIVAL_USERS)
+    has_user = "user" in table.headings.get("user", ())
+    table.require_one("user", among=RIVAL_USERS if has_user else COLUMNS["user"])
     others = [name for name in sheets if name not in tables]
     return table, (f"the sheets {examples(others)} are not used",) if others else ()
 

@@ -4,6 +4,8 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 
+STROKES = str.maketrans("øłıđħ", "olidh")  # Unicode keeps these letters whole.
+
 
 def natural_order(names: Iterable[str]) -> list[str]:
     """Sorts names by the value of the numbers in them, so that G2 comes before G10."""
@@ -16,14 +18,14 @@ def natural_order(names: Iterable[str]) -> list[str]:
 
 
 def loosely(name: str) -> str:
-    """A name without its case, Latin accents, separators and leading zeros."""
-    text = unicodedata.normalize("NFKD", name).casefold()
-    text = re.sub(r"(?<=[a-z])[\u0300-\u036f]+", "", text)
+    """A name without its case, Latin or Greek accents, separators and leading zeros."""
+    text = unicodedata.normalize("NFKD", name).casefold().translate(STROKES)
+    text = re.sub(r"(?<=[a-z\u03b1-\u03c9])[\u0300-\u036f]+", "", text)
     text = re.sub(r"^(\d+)\.0+$", r"\1", text)  # As a spreadsheet writes a whole number.
     text = re.sub(r"(?<![\d.])0+(?=\d)", "", text)
     # A separator does count between digits, and so does a sign at either end.
-    text = re.sub(r"(?<=\d)[\s_.,-]+(?=\d)", "/", text)
-    text = re.sub(r"(?<=.)[\u2010-\u2015-](?=.)|[\s_.,'\u2019]", "", text)
+    text = re.sub(r"(?<=\d)[\s_.,:/-]+(?=\d)", "|", text)
+    text = re.sub(r"(?<=.)[\u2010-\u2015-](?=.)|[\s_.,:/()'\u2019]|#(?=\d)", "", text)
     return text or name
 
 

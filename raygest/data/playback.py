@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import av
 
-from raygest.data.containers import has_broken_index, loses_sync
+from raygest.data.containers import has_broken_index, has_hole, loses_sync
 from raygest.text import clock
 
 # In formats whose clock may jump, such as MPEG-TS, FFmpeg closes any jump that is longer.
@@ -21,7 +21,7 @@ GAP_FRAMES = 1.5  # A longer step, in nominal frames, leaves a gap.
 RECENT_PACKETS = 64  # More than a decoder holds back.
 UNCODED_FRAME_BYTES = 19  # At most. Such a packet of MPEG-4 only repeats the picture before.
 SHORTFALL_SECONDS = 1  # By which a sound file may end before its header says.
-TIMED_HEADERS = ("avi", "matroska", "flv", "asf")
+TIMED_HEADERS = ("avi", "matroska", "flv")
 CODECS_THAT_HIDE_ERRORS = ("hevc", "mjpeg")  # The others mark a damaged picture.
 UNKNOWN_AVI_FRAMES = 1 << 30  # In the header of a file that was written to a pipe.
 REMEDY = "get a sound copy, or encode it anew and check its labels against that"
@@ -64,6 +64,7 @@ class Playback:
         self._seconds: float | None = None  # Of the latest frame.
         self._recent_stamps: deque[float] = deque(maxlen=RECENT_PACKETS)
         self._recent_positions: deque[int] = deque(maxlen=RECENT_PACKETS)
+        self._sound_until = 0  # The position up to which the file's bytes have been looked at.
         self._packets = 0
         self._packets_at_loss: int | None = None  # When the container last lost some bytes.
         self._first_packet: Any = None
@@ -106,9 +107,11 @@ class Playback:
         """The stream's packets. Those before the first keyframe show nothing, so are left out."""
         container = self.stream.container
         listed = len(self.stream.index_entries) if self.format in ("avi", "mov") else 0
+        if self.format == "mxf":  # Its clock ticks once for each frame.
+            listed = self.stream.duration or 0
         # A header's duration is that of the longest stream.
         streams = list(container.streams) if self.format in TIMED_HEADERS else [self.stream]
-        for packet in container.demux(streams):
+        for packet in self._demuxed(streams):
             self._note_end(packet)
             if packet.stream.index != self.stream.index:
                 continue
@@ -127,13 +130,24 @@ class Playback:
         if not self._is_live:
             self._require_end(listed)
 
+    def _demuxed(self, streams: list[Any]) -> Iterator[Any]:
+        try:
+            yield from self.stream.container.demux(streams)
+        except av.FFmpegError:
+            if self._is_live:
+                raise
+            raise _damage_at(self._seconds or 0) from None
+
     def _decoded(self, packet: Any) -> list[Any]:
         try:
             return list(packet.decode())
         except av.InvalidDataError:
             if packet.is_corrupt and self.format == "mov":  # The file ends within the packet.
                 raise self._cut_off() from None
-            self._report_damage()
+            # After a cut, a picture that is shown before the keyframe may need earlier ones.
+            keyframe = self._first_packet
+            if None in (packet.pts, keyframe.pts) or packet.pts >= keyframe.pts:
+                self._report_damage()
             return []
 
     def _stamp_of(self, packet: Any) -> float | None:
@@ -150,7 +164,10 @@ class Playback:
         elif self.format == "avi":
             delay = (self._first_packet.dts or 0) * self._unit
         elif self._clock_may_jump:
-            delay = stamp - start if stamp - start <= LONGEST_STEP_SECONDS else 0
+            delay = stamp - start
+            if delay > LONGEST_STEP_SECONDS:
+                self.closed_jumps += 1
+                delay = 0
         else:
             delay = stamp - max(0, start)
         if delay < TICK_SECONDS:
@@ -163,6 +180,8 @@ class Playback:
         if stamp is not None and self._origin is not None:
             step = stamp - self._origin - before
             if step > LONGEST_STEP_SECONDS and (self._clock_may_jump or self._is_live):
+                if self._has_just_skipped_bytes():  # So no other recording begins here.
+                    raise _damage_at(before)
                 self.closed_jumps += 1
             elif step > 1e-6:
                 return stamp - self._origin
@@ -181,23 +200,34 @@ class Playback:
             if self._clock_may_jump or self._first_packet.pts is None:
                 return False
             before = self._first_packet.pts * self._unit - self._origin - self.nominal_seconds
-        # The two fields of an interlaced picture may each have a packet.
-        if seconds - before <= GAP_FRAMES * self.nominal_seconds or picture.interlaced_frame:
+        if seconds - before <= GAP_FRAMES * self.nominal_seconds:
+            return False
+        if self._has_just_skipped_bytes():
+            raise _damage_at(max(0, before))
+        if picture.interlaced_frame:  # Each of its two fields may have a packet.
             return False
         earliest = self._origin + before + self.nominal_seconds / 2
         latest = self._origin + seconds - self.nominal_seconds / 2
         if any(earliest < stamp < latest for stamp in self._recent_stamps):
             return True
         # Only a keyframe does without the pictures that the container has lost.
-        return not picture.key_frame and self._has_just_lost_bytes()
-
-    def _has_just_lost_bytes(self) -> bool:
         at_loss = self._packets_at_loss
-        if at_loss is not None and self._packets - at_loss < RECENT_PACKETS:
-            return True
-        if self._descriptor is None or self.format != "mpegts" or not self._recent_positions:
+        is_after_loss = at_loss is not None and self._packets - at_loss < RECENT_PACKETS
+        return is_after_loss and not picture.key_frame
+
+    def _has_just_skipped_bytes(self) -> bool:
+        """Whether the file's bytes among the latest packets are not those of any stream."""
+        if self._descriptor is None or not self._recent_positions:
             return False
-        return loses_sync(self._descriptor, self._recent_positions[0], self._recent_positions[-1])
+        start = max(self._sound_until, self._recent_positions[0])
+        end = self._sound_until = self._recent_positions[-1]
+        if self.format == "mpegts":
+            return loses_sync(self._descriptor, start, end)
+        # Uncompressed silence is zeros too, and other formats pad with them.
+        contexts = [stream.codec_context for stream in self.stream.container.streams]
+        is_raw = any(each and each.name.startswith(("pcm_", "raw")) for each in contexts)
+        may_be_zeros = is_raw or self.format not in ("matroska", "mpeg", "flv")
+        return not may_be_zeros and has_hole(self._descriptor, start, end)
 
     def _note_end(self, packet: Any) -> None:
         stamp = packet.pts if packet.pts is not None else packet.dts
@@ -208,16 +238,17 @@ class Playback:
     def _require_end(self, listed_packets: int) -> None:
         """Compares what was read with what the file's index and header promise."""
         shortfall = claimed_seconds(self.stream) - self._streams_end_seconds
-        ends_early = self.format in TIMED_HEADERS and shortfall > SHORTFALL_SECONDS
+        leeway = max(SHORTFALL_SECONDS, 2 * self.nominal_seconds)
+        ends_early = self.format in TIMED_HEADERS and shortfall > leeway
         lost = listed_packets - self._packets
         if self.format == "avi" and lost < 0:  # It has no index, but its header counts too.
             if ends_early:
                 raise self._cut_off()
             lost = self.stream.frames % UNKNOWN_AVI_FRAMES - self._avi_chunks
-        if self.format == "avi" and lost > 0:
+        if self.format in ("avi", "mxf") and lost > 0:
             raise Damage(
-                f"the video is damaged: {lost} of the frames before {clock(self._seconds or 0)} "
-                f"are lost; {REMEDY}"
+                f"the video is damaged or cut off: {lost} of the frames before "
+                f"{clock(self._seconds or 0)} are lost; {REMEDY}"
             )
         if lost > 0 or ends_early:
             raise self._cut_off()
@@ -231,10 +262,9 @@ class Playback:
     def _report_damage(self) -> None:
         if self._is_live:
             return
-        seconds = self._seconds or 0
         if self._is_at_premature_end():
             raise self._cut_off()
-        raise Damage(f"the video is damaged at {clock(seconds)}; {REMEDY}")
+        raise _damage_at(self._seconds or 0)
 
     def _is_at_premature_end(self) -> bool:
         """Reads on, to tell a file that ends within a frame from one with damage inside."""
@@ -242,6 +272,10 @@ class Playback:
         if any(packet.size for packet in later_packets):
             return False
         return claimed_seconds(self.stream) > (self._seconds or 0) + SHORTFALL_SECONDS
+
+
+def _damage_at(seconds: float) -> Damage:
+    return Damage(f"the video is damaged at {clock(seconds)}; {REMEDY}")
 
 
 def clock_may_jump(container: Any) -> bool:

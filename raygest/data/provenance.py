@@ -8,6 +8,7 @@ from raygest.data.names import loosely
 from raygest.data.recording import Recording
 
 FINGERPRINT_DIGITS = 12
+UNKNOWN_USER = "unknown"  # Stands for those of a model that recorded none.
 
 
 @dataclass(frozen=True)
@@ -28,21 +29,23 @@ class Provenance:
     ) -> "Provenance":
         """This provenance, with more training recordings and a search's fingerprints added."""
         recordings = list(recordings)
+        inherited = self.users | {UNKNOWN_USER} if self.lacks_users else self.users
         return Provenance(
             videos=self.videos.union(recording.sha256 for recording in recordings),
             trials=self.trials.union(*(recording.trial_hashes for recording in recordings)),
             chosen_on=self.chosen_on.union(chosen_on),
-            users=self.users.union(_user_fingerprint(each.user) for each in recordings),
+            users=inherited.union(_user_fingerprint(each.user) for each in recordings),
         )
 
     @property
     def lacks_users(self) -> bool:
         """Whether it has training videos whose users it does not know."""
-        return bool(self.videos) and not self.users
+        return UNKNOWN_USER in self.users or (bool(self.videos) and not self.users)
 
     def trained_on(self, recording: Recording) -> bool:
         """Whether the model was trained on this video, or on another of the same trial."""
-        return recording.sha256 in self.videos or not self.trials.isdisjoint(recording.trial_hashes)
+        hashes = recording.trial_hashes | recording.rhythms
+        return recording.sha256 in self.videos or not self.trials.isdisjoint(hashes)
 
     def training_users(self, recordings: Iterable[Recording]) -> set[str]:
         """Those users of the recordings whom the model knows, by their name or by a video."""

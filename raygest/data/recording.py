@@ -20,6 +20,7 @@ from raygest.metrics.scores import runs
 
 CAMERA = re.compile(r"_capture[12]$")
 SUTURING = re.compile(r"Suturing_[B-I]00[1-5]")
+SHORT_NAME = re.compile(r"[B-I]00[1-5]_capture")
 # With so many different lengths of segments, no two trials have the same by chance.
 TELLING_LENGTHS = 5
 
@@ -42,8 +43,10 @@ class Recording:
     """What a player does to it besides showing one frame after another from time 0."""
     sha256: str
     pictures_sha256: str
-    rhythm_sha256: str | None
-    """Of the frames at which its label changes, if those tell it from other trials."""
+    rhythms: frozenset[str]
+    """Hashes of the moments at which its label changes, if those tell it from other trials."""
+    is_scripted: bool = False
+    """Whether so many users have these rhythms that they tell nothing."""
 
     @property
     def gestures(self) -> set[str]:
@@ -54,7 +57,8 @@ class Recording:
     def is_suturing(self) -> bool:
         """Whether it is named as a trial of JIGSAWS Suturing, on which the recipes were chosen."""
         files = [self.video, self.annotation.location if self.annotation else ""]
-        return any(SUTURING.match(PurePath(file).name) for file in files)
+        is_in_its_folder = "suturing" in self.video.lower() and SHORT_NAME.match(self.name)
+        return bool(is_in_its_folder) or any(SUTURING.match(PurePath(file).name) for file in files)
 
     def labels_at(self, frames: np.ndarray, seconds: np.ndarray) -> np.ndarray:
         """The label of each source frame, given by number and by time."""
@@ -87,8 +91,8 @@ class Recording:
         They are of its pictures, of its rhythm, and of its segments with each camera's name.
         """
         hashes = {self.pictures_sha256}
-        if self.rhythm_sha256:
-            hashes.add(self.rhythm_sha256)
+        if not self.is_scripted:
+            hashes |= self.rhythms
         if self.annotation:
             trial = CAMERA.sub("", self.name)
             names = (trial, f"{trial}_capture1", f"{trial}_capture2")
@@ -104,14 +108,15 @@ class Recording:
         return _sha256(json.dumps(meaning))
 
 
-def rhythm_of(labels: np.ndarray) -> str | None:
-    """A recording's `rhythm_sha256`, from the label of each frame."""
+def rhythms_of(annotation: Annotation | None, labels: np.ndarray) -> frozenset[str]:
+    """A recording's `rhythms`: in frames, from the label of each, and as they are written."""
     starts, ends = runs(labels)
     is_labelled = labels[starts] != UNLABELLED
     starts = starts[is_labelled]
-    if len(set(ends[is_labelled] - starts)) < TELLING_LENGTHS:
-        return None
-    return _sha256(f"rhythm {starts.tolist()}")
+    if annotation is None or len(set(ends[is_labelled] - starts)) < TELLING_LENGTHS:
+        return frozenset()
+    written = [round(segment.start, 3) for segment in annotation.segments]
+    return frozenset(_sha256(f"rhythm {each}") for each in (starts.tolist(), written))
 
 
 def gestures_of(recordings: Iterable[Recording]) -> list[str]:

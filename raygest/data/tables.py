@@ -16,6 +16,7 @@ from raygest.text import examples
 
 SEPARATORS = ",;\t| "
 HEADER_WITHIN_ROWS = 200
+UNUSED_CELLS_KEPT = 50
 INVISIBLE = re.compile(
     "\x1b\\[[0-9;]*m"  # A terminal's colour codes.
     "|[\x00-\x08\x0e-\x1b\x7f\xad\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]"
@@ -50,8 +51,8 @@ class CsvTable:
     headings: dict[str, list[str]]
     """For each column, all the headings that could be it. The first is the one read."""
     rows: list[CsvRow]
-    unused: dict[str, str]
-    """The headings of the other columns that hold anything, each with its first cell."""
+    unused: dict[str, set[str]]
+    """The headings of the other columns that hold anything, each with some of its cells."""
 
     def notes(self, also_unused: Iterable[str] = ()) -> tuple[str, ...]:
         """A note on the columns that are not read, if there are any."""
@@ -185,7 +186,9 @@ def _fill(
             continue
         for index in others:
             if index < len(cells) and cells[index]:
-                table.unused.setdefault(tidy(header[index]) or f"#{index + 1}", cells[index])
+                kept = table.unused.setdefault(tidy(header[index]) or f"#{index + 1}", set())
+                if len(kept) < UNUSED_CELLS_KEPT:
+                    kept.add(cells[index])
         if any(wanted.values()):
             table.rows.append(row)
 

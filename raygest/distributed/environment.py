@@ -55,13 +55,13 @@ def prepare() -> None:
     """
     for name, value in (QUIET | MLFLOW | TUNE | WORKERS).items():
         os.environ.setdefault(name, value)
-    _keep_loopback_from_proxies()
+    keep_loopback_from_proxies()
     if not has_cluster():
         os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
         os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(32))
 
 
-def _keep_loopback_from_proxies() -> None:
+def keep_loopback_from_proxies() -> None:
     """Ray's processes talk to each other over HTTP, with their token."""
     if not any(name.lower().endswith("_proxy") for name in os.environ):
         return

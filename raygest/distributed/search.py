@@ -15,6 +15,7 @@ from ray.tune.schedulers import ASHAScheduler, FIFOScheduler
 from ray.tune.search import Searcher
 
 from raygest import storage
+from raygest.distributed import environment
 from raygest.distributed.train import Crashed
 from raygest.distributed.tune import DRIVER_RESOURCES, StopOnFatal, fatal, run_config
 from raygest.errors import RaygestError, RecipeError, one_line
@@ -105,9 +106,15 @@ def as_trainable(evaluate: Callable[[Settings], Iterator[dict[str, float]]]) -> 
 
 
 def ensure_ray() -> None:
-    """Initialises Ray with its defaults, unless this process is connected already."""
-    if not ray.is_initialized():
+    """Initialises Ray on the CPUs that are allowed, unless this process is connected already."""
+    if ray.is_initialized():
+        return
+    environment.keep_loopback_from_proxies()
+    cpus = environment.allowed_cpus()
+    if cpus is None or environment.has_cluster():
         ray.init()
+    else:
+        ray.init("local", num_cpus=cpus)
 
 
 def _trial(config: dict[str, Any], evaluate: Callable[[str, Settings], Iterator[float]]) -> None:

@@ -35,6 +35,8 @@ def estimate(values: Sequence[float], users: Sequence[str], *, paired: bool = Fa
         return Interval(mean)
     without_each = (sums.sum() - sums) / (counts.sum() - counts)
     error = np.sqrt((user_count - 1) * np.mean((without_each - mean) ** 2))
+    if error < 1e-9:  # Users who all agree say nothing of how far another may differ.
+        return Interval(mean)
     effective_users = counts.sum() ** 2 / np.sum(counts**2)
     margin = stdtrit(max(1, effective_users - 1), QUANTILE) * error
     low = mean - margin

@@ -84,7 +84,9 @@ TEMPORAL_MODELS = {
         frames_behind=77,
         columns=16,
     ),
-    "dilated": TemporalDesign(partial(DilatedTcn, layers=6), OnWindows(steps=400)),
+    "dilated": TemporalDesign(
+        partial(DilatedTcn, layers=6), OnWindows(steps=400), frames_ahead=63, frames_behind=63
+    ),
     "st_cnn": TemporalDesign(
         partial(StCnn, length=200),
         OnWholeVideos(_adam(1e-3), epochs=200, videos_per_step=8),

@@ -44,7 +44,7 @@ def notes_on(results: Mapping[str, Any]) -> list[str]:
         )
     if results.get("users_unchecked"):
         notes.append(
-            "The model or the data does not say who the users are, "
+            "A model or the data does not say who its users are, "
             "so the headline may include people whom the model trained on."
         )
     if len(results.get("trained_by", ())) > 1:

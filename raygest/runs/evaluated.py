@@ -6,10 +6,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from raygest import storage
-from raygest.data import video
 from raygest.data.recording import Recording
-from raygest.runs.folder import RunFolder
-from raygest.training.version import TRAINING_VERSION
+from raygest.runs.folder import EARLIER, RunFolder
+from raygest.training.version import RELEASE_0_1, this_maker
 
 
 @dataclass(frozen=True)
@@ -48,6 +47,8 @@ class EvaluatedVideos:
             content = storage.read_bytes(location)
             if content == wanted.get(name):
                 del wanted[name]
+            elif self._set_aside(name):
+                continue
             elif content not in ever_written:
                 wanted.pop(name, None)
                 say(f"Note: {location} is not as raygest wrote it, so is left as it is.")
@@ -56,7 +57,16 @@ class EvaluatedVideos:
         for name, content in wanted.items():
             storage.write_bytes(self.run.path("segments", name), content)
 
+    def _set_aside(self, name: str) -> bool:
+        """Release 0.1.0 kept no copy to tell its segments by, so they are moved away, once."""
+        kept = self.run.path(EARLIER, "segments", name)
+        if self.run.begun_by != RELEASE_0_1 or storage.is_file(kept):
+            return False
+        storage.copy(self.run.path("segments", name), kept)
+        storage.remove(self.run.path("segments", name))
+        return True
+
     def _stem(self, recording: Recording) -> str:
-        identity = json.dumps([recording.sha256, self.gestures, video.VERSION, TRAINING_VERSION])
+        identity = json.dumps([recording.sha256, self.gestures, this_maker()])
         digest = hashlib.sha256(identity.encode()).hexdigest()
         return f"{storage.safe_name(recording.name)}-{digest[:16]}"

@@ -33,6 +33,9 @@ RESULTS = "results.json"
 PREDICTIONS = "predictions.parquet"
 REPORT = "report.html"
 PACKAGES = ("torch", "ray", "mlflow", "av", "numpy", "pyarrow")
+FOLDERS = ("folds", "final", "search", "winners", "ray")
+EVALUATION_FOLDERS = ("model", "videos", "segments")
+EARLIER = "earlier"
 MARKS_OF_DONE = (RESULTS, "fold.json")
 LONGEST_DIFFERENCE_SHOWN = 60
 
@@ -131,7 +134,7 @@ def claim(
     with storage.locked(location):
         if fresh and storage.is_file(identity):
             say(f"The earlier run is kept in {_set_aside(location)}.")
-        if not storage.is_file(identity):
+        if fresh or not storage.is_file(identity):
             new = {"format": FORMAT, "key": uuid.uuid4().hex, "made_by": this_maker()}
             storage.write_json(identity, new | {"settings": wanted})
         earlier = _read_record(identity, ("key", "settings"))
@@ -150,7 +153,6 @@ def default_folders(title: str) -> list[str]:
     runs = storage.join(storage.home(), "runs")
     prefix = f"{storage.safe_name(title)}-"
     names = [name for name in storage.list_folders(runs) if name.startswith(prefix)]
-    names = [name for name in names if ".before-" not in name]
     return [storage.join(runs, name) for name in names]
 
 
@@ -161,17 +163,19 @@ def as_stored(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _set_aside(location: str) -> str:
-    """Moves a run to a folder beside its own, which it returns.
+    """Moves a run's work to a folder within its own, which it returns. Other files stay.
 
     It is whole there before anything is removed here, and what marks work as done goes first.
     """
-    _read_record(storage.join(location, IDENTITY), ("key", "settings"))  # Is it raygest's at all?
-    kept = f"{location}.before-{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:4]}"
-    names = [name for name in storage.list_files(location) if not name.startswith(".")]
-    for name in names:
+    job = _read_record(storage.join(location, IDENTITY), ("key", "settings"))["settings"].get("job")
+    own = (RESULTS, PREDICTIONS, REPORT, *(EVALUATION_FOLDERS if job == "evaluate" else FOLDERS))
+    stamp = f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:4]}"
+    kept = storage.join(location, EARLIER, stamp)
+    names = [name for name in storage.list_files(location) if PurePath(name).parts[0] in own]
+    for name in [IDENTITY, *names]:
         storage.duplicate(storage.join(location, name), storage.join(kept, name))
     storage.remove_files(location, [name for name in names if name.endswith(MARKS_OF_DONE)])
-    storage.remove_files(location, sorted(names, key=lambda name: name == IDENTITY))
+    storage.remove_files(location, names)
     return kept
 
 

@@ -14,18 +14,20 @@ from raygest.runs.scoring import summary_of
 from raygest.runs.study import RunContext
 from raygest.tracking import registry
 from raygest.tracking.runs import flatten
-from raygest.training.version import describe
+from raygest.training.version import describe, this_maker
 
 
 def pool_results(context: RunContext, fold_runs: Sequence[FoldRun]) -> dict[str, Any]:
     """Scores all folds together, writes the run's results and report, and returns the results."""
     scores = [video for fold_run in fold_runs for video in fold_run.scores]
     makers = [context.run.begun_by, *filter(None, (each.made_by for each in fold_runs))]
+    starts = [each.initial_weights for each in fold_runs if each.initial_weights]
     results = {
         "summary": summary_of(scores, [fold_run.recipe for fold_run in fold_runs]),
         "selection_score": any(fold_run.is_selection for fold_run in fold_runs),
         "synthetic": is_synthetic(context.dataset),
         "trained_by": sorted({describe(maker) for maker in makers}),
+        "users_unchecked": any(each.provenance.lacks_users for each in starts),
         "data": context.dataset.location,
         "wall_seconds": time.time() - context.started,
         "folds": [fold_run.summary() for fold_run in fold_runs],
@@ -47,6 +49,7 @@ def register_models(
 
     Returns the final model's URI.
     """
+    registry.catch_up()
     caveats = ""
     if is_selection(results):
         caveats += ", selection score"
@@ -69,6 +72,7 @@ def register_models(
         tags={
             "scored_on": f"{len(context.folds)} of {len(all_folds)} folds by {split}{caveats}",
             "folder": folder,
+            "trained_by": describe(final.made_by or this_maker()),
             "recipe": json.dumps(final.recipe.params()),
         },
         scores=flatten(means_by("mode", results["videos"])),

@@ -77,6 +77,12 @@ def back_up() -> None:
         backup.save(connect())
 
 
+def catch_up() -> None:
+    """Takes in what other machines have added to that copy."""
+    if needs_backup():
+        backup.restore(connect(), only_news=True)
+
+
 def restore() -> int:
     """Registers the versions in RAYGEST_HOME's copy that are missing, and says how many."""
     with _explained("the registry"):
@@ -89,6 +95,7 @@ def resolve(uri: str) -> Any:
     if not match:
         raise InputError(f"{uri}: expected models:/NAME@ALIAS or models:/NAME/VERSION")
     with _explained(uri):
+        catch_up()
         client = connect()
         if match["alias"]:
             return client.get_model_version_by_alias(match["name"], match["alias"])
@@ -116,6 +123,7 @@ def download(version: Any, into: str) -> str:
 def set_alias(name: str, alias: str, version: int) -> None:
     """Points a model's alias at one of its versions."""
     with _explained(f"models:/{name}/{version}"):
+        catch_up()
         connect().set_registered_model_alias(name, alias, str(version))
         back_up()
 
@@ -128,6 +136,7 @@ def link_evaluation(version: Any, run: Run) -> None:
 def list_versions(name: str | None) -> list[dict[str, Any]]:
     """The versions of one model, or of all, in order, each with its aliases and scores."""
     with _explained(name or "the registry"):
+        catch_up()
         client = connect()
         if name:
             models = [client.get_registered_model(name)]

@@ -13,7 +13,7 @@ import torch
 
 from raygest import storage
 from raygest.data.dataset import Dataset, read_dataset
-from raygest.data.names import spelling_clashes
+from raygest.data.names import loosely, spelling_clashes
 from raygest.data.recording import Recording
 from raygest.data.video import decode
 from raygest.distributed.cluster import connected
@@ -80,10 +80,11 @@ def evaluate(
 
 
 def _compare_gestures(name: str, model: Model, dataset: Dataset, display: Display) -> None:
-    places = [(gesture, name) for gesture in model.gestures] + list(dataset.label_places())
-    clashes = list(spelling_clashes("label", places))
-    if clashes:
-        raise InputError(clashes[0])
+    spellings = {loosely(gesture): gesture for gesture in model.gestures}
+    for label, place in dataset.label_places():
+        if label not in model.gestures and loosely(label) in spellings:
+            places = [(spellings[loosely(label)], name), (label, place)]
+            raise InputError(next(spelling_clashes("label", places)))
     unknown = [gesture for gesture in dataset.gestures if gesture not in model.gestures]
     if not unknown:
         return
@@ -159,7 +160,9 @@ def _pool(
 ) -> dict[str, Any]:
     """Scores the videos, writes the run's results and report, and returns the results."""
     provenance = model.provenance
-    annotated = [recording for recording in predicted if recording.annotation]
+    # A video that is there twice is among the problems, and counts once.
+    by_pictures = {each.pictures_sha256: each for each in reversed(predicted) if each.annotation}
+    annotated = [each for each in predicted if by_pictures.get(each.pictures_sha256) is each]
     known_users = provenance.training_users(dataset.recordings)
     seen = [each for each in annotated if provenance.trained_on(each)]
     unseen = [each for each in annotated if not provenance.trained_on(each)]

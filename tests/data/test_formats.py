@@ -148,6 +148,9 @@ SUBDIVIDED = elan(
         ("a.csv", lines((n + 1, n // 500 + 1) for n in range(FRAMES)), {}),
         ("a.csv", "VideoID;FrameNo;Phase\n269;0;1\n269;500;2\n269;1000;3\n", {}),
         ("a.csv", "time (s),label\n0,1\n20,2\n40,3\n", {}),
+        ("a.txt", "0\t499\t1\n500\t999\t2\n1000\t1499\t3\n", {}),
+        ("a.csv", lines((f'"{int(n * 2.5)}"', n // 200 + 1, "") for n in range(600)), {}),
+        ("a.csv", ",start_s,label\n0,0,1\n1,20,2\n2,40,3\n", {}),
         ("a.txt", MISAW, {"tier": "Step"}),
         ("a.txt", "start_seconds end_seconds label\n" + lines(THIRDS, " "), {}),
         ("a.csv", "start_s,duration,label\n0,20,1\n20,20,2\n40,20,3\n", {}),
@@ -187,7 +190,7 @@ def test_an_upload_is_found_under_the_name_that_label_studio_gave_it(tmp_path, v
         ("a.xml", "<annotations>\n" + '<tag label="a"/>\n' * 1499, "XML, but not ELAN's"),
         ("a.txt", "Notes of the day.\nThe needle was dropped.\n", "nor any other known format"),
         ("a.vtt", "WEBVTT\n\n00:00.000 --> 00:30.000\nreach\n", "nor any other known format"),
-        ("a.txt", "0.25\n" * FRAMES, "nor any other known format"),
+        ("a.txt", lines([n / 7] for n in range(FRAMES)), "nor any other known format"),
         ("a.txt", "reach,0.9\n" * FRAMES, "nor any other known format"),
         ("a.txt", lines((n, 0, 1, 0) for n in range(FRAMES)), "without a header"),
         ("a.txt", "start end label\n0 20 a\n", "could be seconds or frames"),
@@ -198,6 +201,15 @@ def test_an_upload_is_found_under_the_name_that_label_studio_gave_it(tmp_path, v
         ("a.csv", "0,20,a\n" + HEADER + "20,40,b\n", "the header stands below a row of data"),
         ("a.csv", "video," + HEADER + "v,0,20,a\n,20,40,b\n", "line 3: the video is empty"),
         ("a.csv", HEADER + "00:00:00:00,00:00:20:29,a\n", "more frames than a second has"),
+        (
+            "a.csv",
+            "time_s,label,event\n5,a,start\n10,a,stop\n30,b,start\n40,b,stop\n",
+            "unless 'event'",
+        ),
+        ("a.csv", "phase,step\n" + "a,x\n" * FRAMES, "nor any other known format"),
+        ("a.csv", "Step,start_s,end_s,Activity\n1,0,9,a\n", "could be 'step' or 'activity'"),
+        ("a.csv", HEADER + "0,20,#N/A\n", "the label is the error #N/A"),
+        ("a.txt", "class\n" + "a\n" * FRAMES, "if 'class' is a heading"),
         ("a.xlsx", HEADER, "not a readable workbook"),
     ],
     ids=lambda value: value[:24],
@@ -291,6 +303,28 @@ def test_videos_of_one_name_each_get_their_own_rows(tmp_path, videos):
     assert "has no labels for" in problem and "bo/video.mp4" in problem
 
 
+def test_a_file_for_one_video_is_not_given_to_another(tmp_path, videos):
+    sheet = workbook([HEADER.strip().split(","), (0, 20, "a")])
+    files = {"s0.mp4": 0, "w.mp4": 1, "a.xlsx": sheet, "a.csv": f"case,{HEADER}s0,0,20,a"}
+    for name, cause in (("a.xlsx", "has no labels for"), ("a.csv", "if 'case' names the videos")):
+        manifest = f"video,annotation,user\ns0.mp4,{name},A\nw.mp4,{name},B"
+        (problem,) = study(tmp_path, videos, files | {"manifest.csv": manifest}).problems
+        assert cause in problem
+    shared_table(tmp_path, videos, "bo/video.mp4,0,20,a")
+    files = {"manifest.csv": "video,annotation,user\nann/video.mp4,all.csv,Ann"}
+    assert "has no labels for" in study(tmp_path, videos, files).problems[0]
+
+
+def test_samples_label_only_their_own_time_and_merged_cells_every_row(check):
+    rows = lines((second, "a") for second in [*range(5, 10), *range(30, 40)])
+    dataset = check("a.csv", "time_s,label\n" + rows)
+    assert labels_of(dataset) == expanded([(5, 10, "a"), (30, 40, "a")])
+    book = openpyxl.load_workbook(io.BytesIO(workbook([("start_s", "label"), (0, "a"), (20,)])))
+    book.active.merge_cells("B2:B3")
+    book.save(file := io.BytesIO())
+    assert labels_of(check("a.xlsx", file.getvalue())) == expanded([(0, 60, "a")])
+
+
 def test_an_elan_file_for_another_video_of_the_study_is_refused(tmp_path, videos):
     files = {"v.mp4": 0, "w.mp4": 1, "a.eaf": elan([0, 9000], {"g": [(slots(0, 1), "a")]})}
     manifest = "video,annotation,user\nv.mp4,a.eaf,A\nw.mp4,a.eaf,B"
@@ -321,10 +355,10 @@ def test_a_list_of_starts_is_scored_to_the_other_files_end(tmp_path):
 def test_what_a_folder_or_its_split_files_leave_unused_is_named_once(tmp_path, videos):
     files = {f"video/T_{user}001.mp4": number for number, user in enumerate("AB")}
     files |= {f"transcriptions/T_{user}001.txt": "1 900 G1" for user in "AB"}
-    files |= {"kinematics/1.txt": "", "kinematics/2.txt": "", "video/T_C001.mxf": ""}
+    files |= {"kinematics/1.txt": "", "kinematics/2.txt": "", "video/T_C001.rm": ""}
     (task := tmp_path / "task").mkdir()
     dataset = study(task, videos, files)
-    assert dataset.notes == [f"{task}: not used: 'kinematics', 'video/T_C001.mxf'"]
+    assert dataset.notes == [f"{task}: not used: 'kinematics', 'video/T_C001.rm'"]
     (splits := tmp_path / "splits").mkdir()
     (splits / "test.1.bundle").write_text("T_A001.txt")
     (splits / "val.1.bundle").write_text("T_B001.txt")

@@ -132,6 +132,13 @@ def test_a_clock_that_jumps_between_joined_clips_is_closed(tmp_path):
     assert (dataset.recordings[0].duration_seconds, given) == (pytest.approx(8), drawn)
 
 
+@pytest.mark.parametrize("name", ["a.ts", "a.mpg", "a.mxf", "a.mkv"])
+def test_a_long_loss_is_not_taken_for_a_join(tmp_path, name):
+    path = write_numbered(tmp_path / name, 2000, **H264 | {"codec": "mpeg2video"})
+    assert not checked(path, by_frames(100)).problems
+    assert "damaged" in checked(zero(path, 0.4, 0.6), by_seconds(range(100))).problems[0]
+
+
 def test_a_few_frames_over_two_days_are_refused(trained, tmp_path):
     times = [*range(0, 1200, 100), 47 * 3_600_000, 47 * 3_600_000 + 100]
     path = write_numbered(tmp_path / "a.mkv", 14, codec="mjpeg", bf="0", milliseconds=times)
@@ -170,7 +177,7 @@ def test_frame_numbers_across_missing_frames_need_their_rate(tmp_path):
     numbers = [*range(40), *range(50, FRAMES)]
     pictures = [numbered(number) for number in numbers]
     path = write(tmp_path / "a.mkv", pictures, milliseconds=40 * np.array(numbers), **H264)
-    assert "frames are missing at 00:00:01.560" in problem_of(path)
+    assert "frames are missing at 00:00:01.560" in checked(path, by_frames(80)).problems[0]
     given, drawn = stored_labels(checked(path, by_frames(FRAMES), fps=FPS))
     assert given == drawn
 

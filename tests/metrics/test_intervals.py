@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from raygest.metrics.intervals import estimate
@@ -45,9 +45,11 @@ def test_intervals_cover_the_truth(users, most_videos, world):
 def test_more_videos_of_the_same_users_do_not_narrow_it(values):
     users = list(map(str, range(len(values))))
     once = estimate(values, users)
+    assume(max(values) - min(values) > 0.01)
     assert estimate(values * 5, users * 5) == pytest.approx(once, abs=1e-4)
     assert 0 <= once.low <= once.mean + 1e-9 and once.mean - 1e-9 <= once.high <= 100
 
 
-def test_two_users_give_none():
+def test_two_users_or_no_spread_give_none():
+    assert estimate([100] * 3, list("ABC")) == (100, None, None)
     assert estimate([70, 71, 80, 81], list("AABB")) == (75.5, None, None)

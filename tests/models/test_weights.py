@@ -7,6 +7,7 @@ from safetensors.torch import save_file
 from raygest import storage
 from raygest.config import Recipe
 from raygest.errors import InputError
+from raygest.models.ops.norm import BatchNorm, fold_batch_norms
 from raygest.models.weights import inflate, new_network, read_backbone
 from tests.support.numerics import resnet3d, trained_looking
 
@@ -93,3 +94,12 @@ def test_a_checkpoint_runs_no_code(tmp_path):
     with pytest.raises(InputError, match="plain tensors"):
         read_backbone(str(tmp_path / "k.pth"))
     assert not (tmp_path / "sprung").exists()
+
+
+def test_folding_a_norm_keeps_the_convolutions_bias():
+    torch.manual_seed(0)
+    network = torch.nn.Sequential(torch.nn.Conv2d(3, 4, 3, bias=True), BatchNorm(4))
+    pictures = torch.randn(2, 3, 8, 8)
+    network(pictures)  # Gives the norm some statistics.
+    expected = network.eval().requires_grad_(False)(pictures)
+    torch.testing.assert_close(fold_batch_norms(network)(pictures), expected)

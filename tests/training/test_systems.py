@@ -80,10 +80,10 @@ def test_the_recipes_cover_every_mode():
 def test_each_system_is_scored_in_each_of_its_modes(system, manifest):
     name, job = system
     recording = read_dataset(manifest).recordings[0]
-    rows = with_truth(
+    (rows,) = with_truth(
         storage.read_tables(f"{job.folder}/predictions.parquet"), {"A1": recording}, 0
     )
-    assert tuple(means_by("mode", score_sequences(rows))) == job.recipe.modes
+    assert tuple(means_by("mode", score_sequences([rows]))) == job.recipe.modes
     for mode, count in rows["mode"].to_pandas().value_counts().items():
         assert count == pytest.approx(
             recording.frames / 15 * (MODES[mode].fps or job.recipe.fps), abs=1

@@ -76,6 +76,9 @@ def test_a_model_without_users_knows_them_by_their_videos_and_says_so(trained, l
     results = run_evaluate(model, later).scores
     assert scored(results) == {"headline": ["A2"], "known_users": ["B2"], "trained_on": ["B1"]}
     assert results["users_unchecked"]
+    child = run_louo(study, [f"init={model}"])
+    assert child.scores["users_unchecked"]
+    assert run_evaluate(child.folder / "folds/A-0/model", later).scores["users_unchecked"]
 
 
 @pytest.mark.parametrize(
@@ -113,12 +116,28 @@ def test_users_who_follow_one_timed_script_are_not_one_trial(tmp_path):
     (tmp_path / "a.txt").write_text(TRANSCRIPTION)
     rows = "".join(f"{user}.avi,a.txt,{user}\n" for user in "ABC")
     (tmp_path / "manifest.csv").write_text("video,annotation,user\n" + rows)
-    assert raygest_json("check", tmp_path)["problems"] == []
+    found = raygest_json("check", tmp_path)
+    assert found["problems"] == [] and "follow a timed script" in found["notes"][0]
+
+
+def test_a_copy_at_another_rate_is_recognised_by_its_segments(tmp_path):
+    write_numbered(tmp_path / "a.mp4", 100, fps=25)
+    write_numbered(tmp_path / "b.mp4", 200, fps=50)
+    rows = "".join(f"{ENDS[n] / 25},{ENDS[n + 1] / 25},G{n}\n" for n in range(6))
+    (tmp_path / "a.csv").write_text("start_s,end_s,label\n" + rows)
+    (tmp_path / "manifest.csv").write_text("video,annotation,user\na,a.csv,A\nb,a.csv,B")
+    assert "one trial twice" in raygest("check", tmp_path, status=2)
 
 
 @pytest.mark.parametrize(
     ("one", "other"),
-    [("Dr. Müller", "Dr Muller"), ("1", "01"), ("1", "1.0"), ("tie knot", "tie_knot")],
+    [
+        ("Dr. Müller", "Dr Muller"),
+        ("1", "01"),
+        ("Søren #1", "soren (1)"),
+        ("1", "1.0"),
+        ("tie knot", "tie_knot"),
+    ],
 )
 def test_two_spellings_of_one_name_are_a_problem(study, one, other):
     rows = [f"A1.mp4,{one},0,9,{one}", f"B1.mp4,{other},0,9,{other}"]

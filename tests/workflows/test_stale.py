@@ -17,6 +17,7 @@ from raygest.report.notes import notes_on
 from raygest.runs.folder import claim
 from raygest.training import version
 from tests.support.training import CPU, TINY, fold_job, take_steps
+from tests.support.videos import write
 from tests.support.without_ray import run_evaluate, run_louo
 
 pytestmark = pytest.mark.usefixtures("without_ray")
@@ -47,12 +48,15 @@ def test_folds_of_other_code_are_credited_to_it(study, tmp_path, monkeypatch):
 def test_work_that_trained_differently_is_refused_and_kept(study, tmp_path, monkeypatch):
     unfinished(study, out := tmp_path / "run")
     earlier = files_in(out)
+    (out / "videos").symlink_to(study)
+    mine = files_in(study)
     monkeypatch.setattr(version, "TRAINING_VERSION", version.TRAINING_VERSION + 1)
     with pytest.raises(InputError, match="which trained differently; add --fresh"):
         run_louo(study, folds=["A", "B"], out=str(out))
     run = run_louo(study, folds=["A", "B"], out=str(out), fresh=True)
-    (kept,) = tmp_path.glob("run.before-*")
+    (kept,) = out.glob("earlier/*")
     assert files_in(kept) == earlier and f"is kept in {kept}" in run.said
+    assert files_in(study) == mine
     assert "Training 2 models" in run.said and len(run.scores["trained_by"]) == 1
 
 
@@ -61,22 +65,27 @@ def test_a_fresh_run_on_s3_keeps_the_earlier_one(bucket):
         storage.write_bytes(first.path("folds/A-0/fold.json"), b"finished")
     earlier = files_in(first.location)
     with claim(f"{bucket}/run", "", {"seed": 1}, fresh=True) as second:
-        assert second.key != first.key and list(files_in(second.location)) == ["run.json"]
-    (kept,) = set(storage.list_folders(bucket)) - {"run"}
-    assert files_in(f"{bucket}/{kept}") == earlier
+        assert second.key != first.key and not storage.list_files(second.path("folds"))
+    (kept,) = storage.list_folders(second.path("earlier"))
+    assert files_in(second.path("earlier", kept)) == earlier
 
 
 @pytest.mark.parametrize(
     ("recipe", "losses"),
     [
-        (TINY, [1.487, 1.484, 1.546, 1.558]),
-        (load_recipe("light", ["batch_size=8"]), [1.514, 1.487, 1.948, 1.647]),
+        (TINY, [1.198, 1.135, 1.141, 1.060]),
+        (load_recipe("light", ["batch_size=8"]), [1.039, 1.023, 1.131, 1.696]),
     ],
     ids=["3d", "light"],
 )
-def test_what_training_computes_changes_only_with_its_version(manifest, tmp_path, recipe, losses):
+def test_what_training_computes_changes_only_with_its_version(tmp_path, recipe, losses):
     """If a change is meant to move these, raise TRAINING_VERSION and note the new ones."""
-    steps = take_steps(fold_job(manifest, tmp_path / "fold", recipe), CPU, 4)
+    for seed, user in enumerate("AB"):  # Lossless, since x264's bytes differ from run to run.
+        blocks = np.random.default_rng(seed).integers(256, size=(90, 4, 4, 3), dtype=np.uint8)
+        write(tmp_path / f"{user}.mkv", blocks.repeat(12, 1).repeat(12, 2), 10, "ffv1", bf="0")
+    rows = "A,A,0,9,a\nB,B,0,3,a\nB,B,3,5,b\nB,B,5,9,c"
+    (tmp_path / "manifest.csv").write_text(f"video,user,start_s,end_s,label\n{rows}")
+    steps = take_steps(fold_job(tmp_path, tmp_path / "fold", recipe), CPU, 4)
     assert (version.TRAINING_VERSION, steps.losses) == (1, pytest.approx(losses, rel=0.01))
 
 

@@ -9,7 +9,7 @@ from pathlib import PurePath
 
 from raygest import storage
 from raygest.data.annotations.matching import Target
-from raygest.data.annotations.segments import Annotation
+from raygest.data.annotations.segments import SPREADSHEET_ERROR, Annotation
 from raygest.data.tables import Columns, CsvTable, find_table
 
 MAX_BYTES = 64 << 20
@@ -46,8 +46,10 @@ class Document:
     def lines(self) -> Iterator[tuple[int, str]]:
         """The lines that are neither empty nor comments, with their numbers."""
         for number, written in enumerate(io.StringIO(self.text, newline=None), 1):
-            line = written.strip().strip("\x1a\ufeff")
-            if line and not line.startswith("#"):
+            # A spreadsheet adds quotes and empty cells, and its errors look like comments.
+            line = written.replace('"', "").strip().strip("\x1a\ufeff").rstrip(",;")
+            is_comment = line.startswith("#") and not SPREADSHEET_ERROR.match(line)
+            if line and not is_comment:
                 yield number, line
 
     def table(self, columns: Columns, optional: Collection[str]) -> CsvTable | None:

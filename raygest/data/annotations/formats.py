@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 from typing import NamedTuple
 
 from raygest import storage
@@ -32,8 +33,8 @@ FORMATS = {
     "BORIS": Format(boris.is_boris, boris.reader, has_header=True),
     "table": Format(spreadsheet.is_table, spreadsheet.reader, has_header=True),
     "MS-TCN result": Format(plain.is_result, plain.result_reader),
-    "JIGSAWS": Format(plain.is_transcription, plain.transcription_reader),
     "SAR-RARP50 segments": Format(plain.is_frame_ranges, plain.frame_ranges_reader),
+    "JIGSAWS": Format(plain.is_transcription, plain.transcription_reader),
     "numbered frames": Format(plain.is_numbered, plain.numbered_reader),
     "a label for each frame": Format(plain.is_frame_labels, plain.frame_labels_reader),
 }
@@ -75,20 +76,24 @@ def _workbook_reader(sheets: dict[str, str], location: str, tier: str) -> Reader
         for name, document in documents.items()
         if any(form.recognises(document) for form in tables)
     }
-    if len(headed) > 1:
-        by_video = ByVideo(headed, location)
-        return lambda target: _reader(by_video.of(target)[0])(target)
     if not headed and len(documents) != 1:
         raise InputError(f"{location}: no sheet has the columns start_seconds, end_seconds, label")
-    (chosen,) = headed or documents
-    read = _reader(documents.pop(chosen))
-    notes = (f"the sheets {examples(documents)} are not used",) if documents else ()
+    parts = headed or {name: [document] for name, document in documents.items()}
+    by_video = ByVideo(parts, location)
+    unused = [name for name in documents if name not in parts]
+    notes = (f"the sheets {examples(unused)} are not used",) if unused else ()
+    open_once = cache(_reader)
 
-    def read_with_notes(target: Target) -> Annotation:
-        found = read(target)
-        return replace(found, notes=found.notes + notes)
+    def read(target: Target) -> Annotation:
+        name, *others = parts
+        is_for_any_video = not others and not target.index.closest(name).videos
+        document, *rivals = parts[name] if is_for_any_video else by_video.of(target)
+        if rivals:
+            raise InputError(f"{location}: has several sheets for {target.video}")
+        found = open_once(document)(target)
+        return replace(found, notes=found.notes + notes + by_video.notes)
 
-    return read_with_notes
+    return read
 
 
 def _why_unknown(document: Document) -> str:

@@ -33,8 +33,8 @@ class Value(BaseModel):
 
     ranges: list[Span] = []
     timelinelabels: list[str] = []
-    start: float | str | None = None
-    end: float | str | None = None
+    start: float | str | None = Field(default=None, union_mode="left_to_right")
+    end: float | str | None = Field(default=None, union_mode="left_to_right")
     labels: list[str] = []
     text: object = None
     """Where there is one, `start` and `end` count its letters."""
@@ -126,9 +126,11 @@ def _annotation_of(tasks: list[Task], document: Document) -> Annotation:
     tiers: dict[str, list[tuple[Region, AnnotatedSegment]]] = {}
     notes: tuple[str, ...] = ()
     fps = None
-    for submission in submissions:
+    has_own_ids = len({each.id for each in submissions}) == len(submissions)
+    for place, submission in enumerate(submissions, 1):
+        owner = submission.id if has_own_ids else place
         for number, region in enumerate(submission.result, 1):
-            name = region.from_name + (f"/{submission.id}" if len(submissions) > 1 else "")
+            name = region.from_name + (f"/{owner}" if len(submissions) > 1 else "")
             segments = region.segments(f"region {number}")
             tiers.setdefault(name, []).extend((region, segment) for segment in segments)
             if not segments:
@@ -169,6 +171,9 @@ def _video_path(data: dict[str, object]) -> str:
     for value in [data["video"]] if data.get("video") else data.values():
         url = str(value).replace("?d=", "/")  # A local file's path is in the query.
         folder, _, name = unquote(url.partition("?")[0]).rpartition("/")
-        paths.append(tidy(f"{folder}/{UPLOAD_PREFIX.sub('', name)}".lstrip("/")))
+        if "upload" in folder or not folder:  # Its folder there is no guide to the video's.
+            paths.append(tidy(UPLOAD_PREFIX.sub("", name)))
+        else:
+            paths.append(tidy(f"{folder}/{name}"))
     videos = [path for path in paths if path.lower().endswith(VIDEO_SUFFIXES)]
     return next(iter(videos or paths), "")

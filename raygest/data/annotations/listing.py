@@ -1,6 +1,7 @@
 """Lists that give a label to moments: every frame, every nth, or the start of each segment."""
 
 import itertools
+import statistics
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -9,6 +10,7 @@ from raygest.data.annotations.segments import AnnotatedSegment, Annotation, Unit
 from raygest.errors import InputError
 
 MOST_EVEN_STARTS = 20  # More evenly spaced rows are samples, even if no label repeats.
+EMPTY_LABELS = "rows with an empty label are taken as unlabelled"
 CHOLEC80 = (
     "Preparation", "CalotTriangleDissection", "ClippingCutting", "GallbladderDissection",
     "GallbladderPackaging", "CleaningCoagulation", "GallbladderRetraction",
@@ -42,27 +44,28 @@ def from_moments(
     step = None if are_starts else _sampling_step(rows, unit)
     if step is None:
         return _from_starts(rows, unit, location)
-    if unit == "seconds":
-        return _from_timed_samples(rows, step, location)
-    return _from_sampled_frames(rows, int(step), location)
+    found = _from_samples(rows, step, unit, location)
+    if all(row.label for row in rows):
+        return found
+    return replace(found, notes=(EMPTY_LABELS,))
 
 
 def _sampling_step(rows: Sequence[Moment], unit: Unit) -> float | None:
     """The usual distance between rows, if they are samples and not starts."""
     pairs = list(itertools.pairwise(rows))
     gaps = [after.position - before.position for before, after in pairs]
-    if not gaps or (unit == "seconds" and len(rows) <= MOST_EVEN_STARTS):
+    if not gaps:
         return None
-    step = min(gaps)
-    leeway = 0 if unit == "frames" else step / 2  # Times are rounded.
-    regular = sum(gap - step <= leeway for gap in gaps)
+    middle = statistics.median_low(gaps)
+    step = max(gap for gap in gaps if gap <= min(1.5 * middle, middle + 1))  # Rounded up.
     repeats = sum(before.label == after.label for before, after in pairs)
-    if regular == len(gaps) and (repeats or len(rows) > MOST_EVEN_STARTS):
-        return step
-    is_every_frame = unit == "frames" and step == 1
-    if 2 * regular > len(gaps) and (is_every_frame or 2 * repeats > len(gaps)):
-        return step
-    return None
+    mostly_repeats = len(gaps) > 2 and 2 * repeats > len(gaps)
+    is_even = max(gaps) - min(gaps) < 0.002
+    is_many = len(rows) > MOST_EVEN_STARTS
+    if unit == "seconds":
+        return step if mostly_repeats or (is_even and is_many) else None
+    is_every_frame = 2 * gaps.count(1) > len(gaps)
+    return step if mostly_repeats or is_every_frame or (is_even and (repeats or is_many)) else None
 
 
 def _from_starts(rows: Sequence[Moment], unit: Unit, location: str) -> Annotation:
@@ -73,26 +76,24 @@ def _from_starts(rows: Sequence[Moment], unit: Unit, location: str) -> Annotatio
         for row, end in zip(rows, ends, strict=True)
         if row.label
     ]
-    return replace(annotation(location, unit, segments), runs_to_end=bool(rows[-1].label))
+    notes = () if len(segments) == len(rows) else (EMPTY_LABELS,)
+    found = annotation(location, unit, segments)
+    return replace(found, runs_to_end=bool(rows[-1].label), notes=notes)
 
 
-def _from_timed_samples(rows: Sequence[Moment], step: float, location: str) -> Annotation:
+def _from_samples(rows: Sequence[Moment], step: float, unit: Unit, location: str) -> Annotation:
+    """Rounding makes steps uneven, so a row reaches any next one that is about due."""
+    first = 1 if unit == "frames" and rows[0].position == 1 else 0  # The first frame's number.
     pieces = []
     for row, after in itertools.zip_longest(rows, rows[1:]):
         is_followed = after is not None and after.position - row.position <= 1.5 * step
         end = after.position if is_followed else row.position + step
-        pieces.append(AnnotatedSegment(row.position, end, row.label, row.place))
-    return annotation(location, "seconds", joined(pieces))
-
-
-def _from_sampled_frames(rows: Sequence[Moment], step: int, location: str) -> Annotation:
-    first = 1 if rows[0].position == 1 else 0  # The number that the list gives the first frame.
-    pieces = (
-        AnnotatedSegment(frame - first, frame - first + step, label, place)
-        for frame, label, place in rows
-    )
-    found = annotation(location, "frames", joined(pieces))
-    last_frame = int(rows[-1].position) - first
-    lists_whole_video = last_frame == step * (len(rows) - 1)
-    lengths = range(last_frame + 1, last_frame + step + 1) if lists_whole_video else None
-    return replace(found, step=step, lengths=lengths)
+        pieces.append(AnnotatedSegment(row.position - first, end - first, row.label, row.place))
+    found = annotation(location, unit, joined(pieces))
+    if unit == "seconds":
+        return found
+    has_gaps = any(before.end < after.start for before, after in itertools.pairwise(pieces))
+    last = pieces[-1]
+    lists_whole_video = pieces[0].start == 0 and not has_gaps
+    lengths = range(int(last.start) + 1, int(last.end) + 1) if lists_whole_video else None
+    return replace(found, step=int(step), lengths=lengths)

@@ -7,13 +7,14 @@ from functools import cached_property
 from pathlib import PurePosixPath
 from typing import Generic, NamedTuple, TypeVar
 
+from raygest import storage
 from raygest.data.tables import tidy
 from raygest.errors import InputError
 from raygest.text import examples
 
 VIDEO_SUFFIXES = (
-    ".avi", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".ts", ".webm",
-    ".wmv",
+    ".avi", ".dv", ".flv", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".mxf",
+    ".ts", ".vob", ".webm", ".wmv",
 )  # fmt: skip
 FOLDERS_COMPARED = 4
 
@@ -110,9 +111,10 @@ class ByVideo(Generic[T]):
         if not target.video:
             raise self._error("holds the labels of several videos")
         matches = self._matches_by_video(target).get(target.video)
-        if not matches:
+        names = self._own(matches, target) if matches else []
+        if not names:
             raise self._error(f"has no labels for {target.video}")
-        return [part for name in self._own(matches, target) for part in self._parts[name]]
+        return [part for name in names for part in self._parts[name]]
 
     def _matches_by_video(self, target: Target) -> dict[str, dict[str, Match]]:
         if self._matches is None:
@@ -142,7 +144,7 @@ class ByVideo(Generic[T]):
         fitting = [name for name in matches if matches[name].folders == len(_parts(name)[0])]
         # An absolute path from another machine ends rightly, but begins otherwise.
         nearest = [name for name in matches if matches[name].folders == most]
-        foreign = [name for name in nearest if name not in fitting]
+        foreign = [name for name in nearest if name not in fitting and not self._is_a_file(name)]
         if len({_parts(name)[0] for name in foreign}) > 1:
             raise InputError(
                 f"{self._location}: {examples(foreign)} could each be {target.video}; "
@@ -152,6 +154,15 @@ class ByVideo(Generic[T]):
         if others:
             self.notes += (f"the labels of {examples(others)} are not used",)
         return fitting + foreign
+
+    def _is_a_file(self, name: str) -> bool:
+        """Whether a relative path leads to a file, from the annotation's folder or the next."""
+        path = name.replace("\\", "/")
+        if path.startswith("/") or ":" in path:
+            return False
+        return any(
+            storage.is_file(storage.join(self._location, up, path)) for up in ("..", "../..")
+        )
 
     def _error(self, cause: str) -> InputError:
         return InputError(f"{self._location}: {cause}; it names {examples(self._parts)}")

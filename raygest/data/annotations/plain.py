@@ -15,13 +15,15 @@ from raygest.data.tables import heading, tidy
 from raygest.errors import InputError
 
 # A label is one number, or text that does not begin with a column of numbers.
-LABEL = r"(\d{1,15}|(?![-+]?[\d.:]+(?:[\t,;]|$| +[\d.:]+(?: |$)))[^\s,;][^\t]*)"
+LABEL = r"(\d{1,15}(?:\.\d{1,3})?|(?![-+]?[\d.:]+(?:[\t,;]|$| +[\d.:]+(?: |$)))[^\s,;][^\t]*)"
 TRANSCRIPTION_LINE = re.compile(rf"(-?\d{{1,15}})\s+(-?\d{{1,15}})\s+{LABEL}")
-RANGE_LINE = re.compile(r"(\d{1,15}) ?, ?(\d{1,15}) ?, ?(\d{1,15})")
+RANGE_LINE = re.compile(r"(\d{1,15})[\s,;]+(\d{1,15})[\s,;]+(\d{1,15})")
 NUMBERED_LINE = re.compile(rf"(\d{{1,15}})[\s,;]+{LABEL}")
 HEADERLESS_SEGMENT = re.compile(r"\d[\d.:]*[\s,;]+\d[\d.:,]*[\s,;]+\S.*")
-# Markup, a tab, a number with a fraction, or a number beside other columns.
-NO_LABEL = re.compile(r"^[<{]|\t|^[-+]?\d+[.:]\d+(?:$|[,;]| +\d)|^\d+ ?[,;]|[,;] ?[-+]?[\d.]+$")
+# Markup, a tab, a time, or a number beside other columns.
+NO_LABEL = re.compile(
+    r"^[<{].*[=/?:]|\t|^\d+:\d|^[-+]?[\d.]+(?: ?[,;]| +\S*\d$)|[,;] ?[-+]?[\d.]+$"
+)
 WORD = re.compile(r"[\w-]+")
 RESULT_TITLE = "### Frame level recognition: ###"
 
@@ -61,7 +63,9 @@ def is_frame_ranges(document: Document) -> bool:
     if document.location.endswith("action_continuous.txt"):
         return True
     touching = sum(after[0] == before[1] + 1 for before, after in itertools.pairwise(ranges))
-    may_count_from_1 = ranges[0][0] == 1
+    # JIGSAWS's lines look alike, but count from 1 and have no commas.
+    _, first_line = document.opening[0]
+    may_count_from_1 = ranges[0][0] == 1 or (ranges[0][0] > 0 and first_line.split()[0].isdigit())
     return 2 * touching >= len(ranges) and not may_count_from_1
 
 
@@ -98,6 +102,10 @@ def is_frame_labels(document: Document) -> bool:
     counts = Counter(line for _, line in document.lines())
     if not counts or any(map(NO_LABEL.search, counts)):
         return False
+    _, first_line = document.opening[0]
+    headings = [heading(cell) for cell in re.split("[,;]", first_line)]
+    if len(headings) > 1 and set(headings) & set(spreadsheet.COLUMNS["label"]):
+        return False  # A table, with no column for the frames.
     labels = set(map(tidy, counts))
     are_a_few_words = counts.total() <= OPENING_LINES and all(map(WORD.fullmatch, labels))
     return 2 * len(labels) <= counts.total() or are_a_few_words
@@ -125,7 +133,8 @@ def _frame_labels(lines: list[str], location: str, lines_before: int = 0) -> Ann
     for line, run in itertools.groupby(lines):
         count = sum(1 for _ in run)
         place = f"line {lines_before + frame + 1}"
-        pieces.append(AnnotatedSegment(frame, frame + count, tidy(line), place))
+        label = re.sub(r'^"(.*)"$', r"\1", tidy(line))  # As pandas quotes an empty cell.
+        pieces.append(AnnotatedSegment(frame, frame + count, label, place))
         frame += count
     segments = joined(pieces)
     if all(segment.label.isdecimal() for segment in segments):

@@ -1,6 +1,7 @@
 """What every annotation format is read into."""
 
 import itertools
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, TypeVar
@@ -13,6 +14,7 @@ UNLABELLED = ""
 MAX_FRAMES = 20_000_000
 MAX_LABEL_LENGTH = 200
 ROUNDING_SECONDS = 0.001  # A boundary written to the millisecond still falls on its frame.
+SPREADSHEET_ERROR = re.compile(r"#(N/A|NAME\?|(DIV/0|NULL|NUM|REF|VALUE)!)")
 
 T = TypeVar("T")
 Unit = Literal["frames", "seconds"]
@@ -127,6 +129,8 @@ def annotation(location: str, unit: Unit, segments: Iterable[AnnotatedSegment]) 
             raise InputError(
                 f"{location}, {segment.place}: past the limit of {MAX_FRAMES:,} {unit}"
             )
+        if SPREADSHEET_ERROR.fullmatch(segment.label):
+            raise InputError(f"{location}, {segment.place}: the label is the error {segment.label}")
         if not segment.label or len(segment.label) > MAX_LABEL_LENGTH:
             raise InputError(
                 f"{location}, {segment.place}: a label must have 1 to {MAX_LABEL_LENGTH} characters"

@@ -16,7 +16,7 @@ from raygest.data.annotations.segments import (
     chosen_tier,
 )
 from raygest.data.annotations.times import Numbers
-from raygest.data.tables import Columns, CsvRow, CsvTable, heading, is_number, rows_by
+from raygest.data.tables import Columns, CsvRow, CsvTable, heading, rows_by
 from raygest.errors import InputError
 from raygest.text import examples
 
@@ -26,10 +26,11 @@ UNITS = (
     "_seconds", "_s", "_sec", "_time", "_time_s", "_time_seconds", "_hh_mm_ss", "_timecode",
     *FRAME_UNITS, *MILLISECOND_UNITS, "",
 )  # fmt: skip
-FRAME_NUMBERS = ["frame", "frame_no", "frame_number", "frame_id", "frame_index"]
+FRAME_NUMBERS = ["frame", "frame_no", "frameno", "frame_number", "frame_id", "frame_index"]
 TIMES = ["time_s", "time_seconds", "seconds", "time", "timestamp"]
-VIDEO = ["video", "video_path", "video_file", "video_name", "file_name", "filename", "file"]
-VIDEO_NUMBER = ["video_id", "videoid"]
+VIDEO = ["video", "video_path", "video_file", "video_name"]
+# These may also hold something else, such as a data set's own number for a video.
+PERHAPS_VIDEO = ["file_name", "filename", "file", "video_id", "videoid"]
 RIVAL_LABELS = ["gesture", "phase", "action"]  # A table with two of these must choose.
 COLUMNS: Columns = {
     "start": [word + unit for unit in UNITS for word in ("start", "begin")] + FRAME_NUMBERS + TIMES,
@@ -37,6 +38,9 @@ COLUMNS: Columns = {
     "duration": ["duration" + unit for unit in UNITS],
     "label": ["label", *RIVAL_LABELS, "step", "activity"],
 }
+ROW_NUMBERS = ("1", "no", "nr", "number", "index", "id", "unnamed_0", "")
+END_WORD = re.compile(r"stop|end|off|offset", re.IGNORECASE)
+END_LIKE = re.compile(rf"-?\d[\d.,:; ]*(s|sec|ms)?|{END_WORD.pattern}", re.IGNORECASE)
 ROUNDING_SECONDS = 0.011  # By which a rounded start and duration may pass the next start.
 
 
@@ -66,17 +70,18 @@ def reader(document: Document) -> Reader:
             f"{table.location}, {parts[''][0].place}: the video is empty; name it in every row"
         )
     by_video = ByVideo(parts, table.location)
-    # A data set's own number for a video says nothing of the file's name.
-    is_one_numbered = len(parts) == 1 and table.headings.get("video", [""])[0] in VIDEO_NUMBER
+    is_vaguely_named = len(parts) == 1 and table.headings.get("video", [""])[0] in PERHAPS_VIDEO
 
     def read(target: Target) -> Annotation:
-        is_own = is_one_numbered and len(target.sharers) == 1
+        if "video" not in table.headings and len(target.sharers) > 1:
+            _require_no_videos(table, target)
+        is_own = is_vaguely_named and len(target.sharers) == 1
         if is_own and not target.index.closest(table.rows[0]["video"]).videos:
             rows = table.rows
         else:
             rows = by_video.of(target)
         found = annotation_of(replace(table, rows=rows), target.fps, tier)
-        return replace(found, notes=notes + by_video.notes)
+        return replace(found, notes=found.notes + notes + by_video.notes)
 
     return read
 
@@ -86,8 +91,14 @@ def annotation_of(table: CsvTable, fps: float | None, tier: str = "") -> Annotat
 
     `fps` is the rate of any timecodes.
     """
-    if table.headings["label"][0] != "label":
-        table.require_one("label", among=RIVAL_LABELS)
+    chosen = table.headings["label"][0]
+    if chosen != "label":
+        table.require_one(
+            "label", among=RIVAL_LABELS if chosen in RIVAL_LABELS else COLUMNS["label"]
+        )
+    for name in rows_by("tier", table.rows):
+        if heading(name) in table.headings["label"][1:]:
+            raise InputError(f"{table.location}: to read the column {name!r}, call it label")
     table = replace(table, rows=chosen_tier(rows_by("tier", table.rows), tier, table.location))
     bounds = [column for column in ("start", "end", "duration") if column in table.headings][:2]
     numbers = Numbers(table, bounds, fps=fps)
@@ -103,8 +114,8 @@ def annotation_of(table: CsvTable, fps: float | None, tier: str = "") -> Annotat
         moments = [Moment(position(row, "start"), _label(row), row.place) for row in table.rows]
         are_starts = table.headings["start"][0] not in FRAME_NUMBERS + TIMES
         found = from_moments(moments, unit, table.location, are_starts=are_starts)
-        if found.runs_to_end:
-            _require_no_ends(table)
+        # Samples may have other numbers beside them, such as a confidence.
+        _require_no_ends(table, END_LIKE if found.runs_to_end or are_starts else END_WORD)
         return found
     segments = []
     for row in table.rows:
@@ -121,7 +132,7 @@ def annotation_of(table: CsvTable, fps: float | None, tier: str = "") -> Annotat
 
 
 def _table(document: Document) -> CsvTable | None:
-    columns = COLUMNS | {"video": VIDEO + VIDEO_NUMBER, "tier": ["tier"]}
+    columns = COLUMNS | {"video": VIDEO + PERHAPS_VIDEO, "tier": ["tier"]}
     if document.tier:
         columns["label"] = list(dict.fromkeys([heading(document.tier), *COLUMNS["label"]]))
     return document.table(columns, optional=["end", "duration", "video", "tier"])
@@ -146,14 +157,21 @@ def _unit(table: CsvTable, bounds: Sequence[str], numbers: Numbers) -> Unit:
     return "frames" if in_frames[0] else "seconds"
 
 
-def _require_no_ends(table: CsvTable) -> None:
+def _require_no_ends(table: CsvTable, pattern: re.Pattern[str]) -> None:
     """A list of starts must not be a table of segments whose ends have an unknown heading."""
-    for name, example in table.unused.items():
-        if is_number(example):
+    for name, cells in table.unused.items():
+        if heading(name) not in ROW_NUMBERS and any(map(pattern.fullmatch, cells)):
             raise InputError(
                 f"{table.location}: has starts but no ends, unless {name!r} holds them; "
                 "call that column end_seconds or end_frame, or remove it"
             )
+
+
+def _require_no_videos(table: CsvTable, target: Target) -> None:
+    """A shared table must not give all videos' rows to each, for want of a known heading."""
+    for name, cells in table.unused.items():
+        if heading(name) not in ROW_NUMBERS and any(target.index.closest(c).videos for c in cells):
+            raise InputError(f"{table.location}: if {name!r} names the videos, call it video")
 
 
 def _without_rounding_overlaps(segments: list[AnnotatedSegment]) -> list[AnnotatedSegment]:
