@@ -111,9 +111,11 @@ class Playback:
             listed = self.stream.duration or 0
         # A header's duration is that of the longest stream.
         streams = list(container.streams) if self.format in TIMED_HEADERS else [self.stream]
+        units = {stream.index: float(stream.time_base or 0) for stream in streams}
         for packet in self._demuxed(streams):
-            self._note_end(packet)
-            if packet.stream.index != self.stream.index:
+            index = packet.stream.index
+            self._note_end(packet, units[index])
+            if index != self.stream.index:
                 continue
             is_flush = not packet.size and packet.dts is None
             if not is_flush:
@@ -229,10 +231,10 @@ class Playback:
         may_be_zeros = is_raw or self.format not in ("matroska", "mpeg", "flv")
         return not may_be_zeros and has_hole(self._descriptor, start, end)
 
-    def _note_end(self, packet: Any) -> None:
+    def _note_end(self, packet: Any, unit: float) -> None:
         stamp = packet.pts if packet.pts is not None else packet.dts
-        if stamp is not None and self.format in TIMED_HEADERS:
-            end = float((stamp + (packet.duration or 0)) * packet.time_base)
+        if stamp is not None:
+            end = (stamp + (packet.duration or 0)) * unit
             self._streams_end_seconds = max(self._streams_end_seconds, end)
 
     def _require_end(self, listed_packets: int) -> None:
