@@ -43,7 +43,7 @@ def write(
         if rotation or mirrored:
             stream.set_display_rotation(rotation, hflip=mirrored)
         if codec == "mjpeg":
-            stream.pix_fmt = "yuvj420p"
+            stream.codec_context.pix_fmt = "yuvj420p"
         if pixel_aspect:
             stream.codec_context.sample_aspect_ratio = pixel_aspect
         for index, picture in enumerate(pictures):

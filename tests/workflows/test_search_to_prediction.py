@@ -39,7 +39,7 @@ def test_tune_register_alias_evaluate_and_predict(head, bucket, manifest, tmp_pa
             *options, *search, "--register=moves", "--out", run := tmp_path / "search"
         )
         assert (
-            "2 searches of 2 candidates, 8 trainings at most" in printed
+            "2 searches of 2 candidates for window/accuracy, 8 trainings at most" in printed
             and printed.count("diverged") == 2
         )
         own, final = (load_recipe(str(run / f"winners/{name}.toml")) for name in ("A", "all-users"))
@@ -164,7 +164,7 @@ def test_a_plain_grid_tries_every_choice_to_the_end_and_is_a_selection_score(
         "tune", manifest, *options, "--out", run := tmp_path / "run", env=head.variables
     )
     assert (
-        "1 search of 2 candidates, 4 trainings at most" in printed
+        "1 search of 2 candidates for window/accuracy, 4 trainings at most" in printed
         and results_of(run)["selection_score"]
     )
     candidates = json.loads((run / "search/all-users.json").read_text())["candidates"]
