@@ -57,8 +57,8 @@ def test_check_says_what_the_store_will_take(manifest, recipe):
 
 @pytest.mark.usefixtures("without_ray")
 def test_a_store_that_cannot_fit_is_refused_before_any_decoding(study, home, monkeypatch):
-    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=105 << 20))
-    refusal = pytest.raises(InputError, match=r"store needs \d+ MB more, but its disk has 110 MB")
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=5_000_000))
+    refusal = pytest.raises(InputError, match=r"store needs \d+ MB more, but its disk has 5 MB")
     with monkeypatch.context() as patch, refusal:
         patch.setattr(dataset, "inspect", None)
         run_louo(study, ["size=112"])

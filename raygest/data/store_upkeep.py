@@ -18,7 +18,6 @@ from raygest.errors import InputError
 from raygest.text import size
 
 BYTES_BESIDE_A_PICTURE = 45
-SPARE_BYTES = 100 << 20  # For checkpoints and results.
 JOBS = ".jobs"  # In the store, with a locked folder for each job that uses it.
 
 
@@ -89,7 +88,7 @@ def _bytes_for(seconds: float, aspect: float, recipe: Recipe) -> int:
 def _require_free(needed: int) -> None:
     store = Path(frame_store())
     free = shutil.disk_usage(next(filter(Path.exists, [store, *store.parents]))).free
-    if needed > 0 and needed + SPARE_BYTES > free:
+    if needed > free:
         raise InputError(
             f"{store}: the frame store needs {size(needed)} more, but its disk has {size(free)} "
             "free; lower size or store_fps, or move RAYGEST_HOME"

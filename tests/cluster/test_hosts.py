@@ -92,9 +92,9 @@ def test_pixels_cross_to_a_host_once_and_not_once_a_snippet(lab):
     options = "--set=size=64", "--set=epochs=40", "--folds=A,B", f"--out={HOME}/counted"
     assert lab.head.run(*louo(*options)).returncode == 0
     stored = sum(
-        size for name, size in storage.list_files(f"{HOME}/frames").items() if "-74px-" in name
+        size for name, size in storage.list_files(f"{HOME}/frames").items() if "-64px-" in name
     )
-    snippets = 40 * 12 * 16 * 74 * 74 * 3
+    snippets = 40 * 12 * 16 * 64 * 64 * 3
     for worker, earlier in zip(lab.workers, before, strict=True):
         received = worker.received_bytes() - earlier
         print(
