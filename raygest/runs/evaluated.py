@@ -2,11 +2,12 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from raygest import storage
 from raygest.data.recording import Recording
+from raygest.runs.display import Display
 from raygest.runs.folder import EARLIER, RunFolder
 from raygest.training.version import RELEASE_0_1, this_maker
 
@@ -32,7 +33,7 @@ class EvaluatedVideos:
         finished = storage.list_files(self.run.path("videos"))
         return [each for each in recordings if f"{self._stem(each)}.parquet" not in finished]
 
-    def show_segments(self, recordings: Sequence[Recording], say: Callable[[str], None]) -> None:
+    def show_segments(self, recordings: Sequence[Recording], display: Display) -> None:
         """Makes `segments/` hold these recordings' and no others. An edited file stays as it is."""
         kept = [
             name for name in storage.list_files(self.run.path("videos")) if name.endswith("csv")
@@ -51,7 +52,7 @@ class EvaluatedVideos:
                 continue
             elif content not in ever_written:
                 wanted.pop(name, None)
-                say(f"Note: {location} is not as raygest wrote it, so is left as it is.")
+                display.note(f"{location} is not as raygest wrote it, so is left as it is.")
             elif name not in wanted:
                 storage.remove(location)
         for name, content in wanted.items():

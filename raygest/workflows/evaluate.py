@@ -71,7 +71,7 @@ def evaluate(
             videos = EvaluatedVideos(run, model.gestures)
             predicted = _predict_missing(videos, model, dataset, display)
             display.stage("Scoring")
-            videos.show_segments(predicted, display.say)
+            videos.show_segments(predicted, display)
             exact_name = f"models:/{version.name}/{version.version}" if version else folder
             results = _pool(videos, model, dataset, predicted, name=exact_name, started=started)
             display.results(results, run.location)

@@ -43,8 +43,9 @@ def from_moments(
             raise InputError(f"{location}, {after.place}: the same moment as {before.place}")
     step = None if are_starts else _sampling_step(rows, unit)
     if step is None:
-        return _from_starts(rows, unit, location)
-    found = _from_samples(rows, step, unit, location)
+        found = _from_starts(rows, unit, location)
+    else:
+        found = _from_samples(rows, step, unit, location)
     if all(row.label for row in rows):
         return found
     return replace(found, notes=(EMPTY_LABELS,))
@@ -76,9 +77,8 @@ def _from_starts(rows: Sequence[Moment], unit: Unit, location: str) -> Annotatio
         for row, end in zip(rows, ends, strict=True)
         if row.label
     ]
-    notes = () if len(segments) == len(rows) else (EMPTY_LABELS,)
     found = annotation(location, unit, segments)
-    return replace(found, runs_to_end=bool(rows[-1].label), notes=notes)
+    return replace(found, runs_to_end=bool(rows[-1].label))
 
 
 def _from_samples(rows: Sequence[Moment], step: float, unit: Unit, location: str) -> Annotation:

@@ -96,10 +96,11 @@ def annotation_of(table: CsvTable, fps: float | None, tier: str = "") -> Annotat
         table.require_one(
             "label", among=RIVAL_LABELS if chosen in RIVAL_LABELS else COLUMNS["label"]
         )
-    for name in rows_by("tier", table.rows):
+    tiers = rows_by("tier", table.rows)
+    for name in tiers:
         if heading(name) in table.headings["label"][1:]:
             raise InputError(f"{table.location}: to read the column {name!r}, call it label")
-    table = replace(table, rows=chosen_tier(rows_by("tier", table.rows), tier, table.location))
+    table = replace(table, rows=chosen_tier(tiers, tier, table.location))
     bounds = [column for column in ("start", "end", "duration") if column in table.headings][:2]
     numbers = Numbers(table, bounds, fps=fps)
     unit = _unit(table, bounds, numbers)
