@@ -10,7 +10,7 @@ import torch
 from benchmarks import growth, jobs, networks, usage
 from benchmarks.bench import Bench, Row
 from raygest.config import Recipe, load_recipe
-from raygest.device import Hardware
+from raygest.device.hardware import Hardware
 
 SECTIONS = {
     "training": networks.training,

@@ -16,7 +16,7 @@ from raygest.data.dataset import Dataset, read_dataset
 from raygest.data.folds import Fold, make_folds
 from raygest.data.framing import centre
 from raygest.data.store import ensure_stored
-from raygest.device import Hardware
+from raygest.device.hardware import Hardware
 from raygest.training.job import FoldJob
 
 GPU_WARM_UP_CALLS = 6

@@ -17,7 +17,8 @@ from raygest.data.batches import TrainingBatches, in_process, steps_of
 from raygest.data.store import StoredVideo, ensure_stored
 from raygest.decoding.modes import Labeller, Route
 from raygest.decoding.sequence_models import SequenceModels
-from raygest.device import Hardware
+from raygest.device.hardware import Hardware
+from raygest.device.upload import upload
 from raygest.inference.predictor import Predictor
 from raygest.models.hmm import DurationHmm
 from raygest.models.normalisation import IMAGENET
@@ -128,7 +129,7 @@ def bare_step(bench: Bench, kernels: str) -> Callable[[], torch.Tensor]:
         first_step=0,
         rows=np.arange(recipe.batch_size),
     )
-    batch = next(bench.hardware.upload(steps_of(in_process(source))))
+    batch = next(upload(steps_of(in_process(source)), bench.hardware.device))
     step = Step(network, recipe, bench.hardware, ProcessGroup())
     return partial(step, batch, rate=1e-4)
 

@@ -1,6 +1,7 @@
 # A CPU head and up to eight spot GPU workers. Replace each YOUR_ value, then from the repository's root:
 #   ray up cluster/aws.yaml
 # The launcher copies your Ray token to the nodes. They reach S3 through their roles, so there are no keys.
+# RAYGEST_GPUS, below, tells jobs how many GPUs the workers can have in all.
 cluster_name: raygest
 max_workers: 8
 upscaling_speed: 8
@@ -44,7 +45,7 @@ setup_commands:
   - python3 -m venv ~/venv && ~/venv/bin/pip install ~/raygest
   - >-
     grep -q RAYGEST_HOME ~/.profile || echo 'export PATH=~/venv/bin:$PATH RAYGEST_HOME=s3://YOUR_BUCKET/raygest
-    AWS_DEFAULT_REGION=us-east-1 RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0' >> ~/.profile
+    RAYGEST_GPUS=8 AWS_DEFAULT_REGION=us-east-1 RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0' >> ~/.profile
 head_setup_commands: []
 head_start_ray_commands:
   - ray stop

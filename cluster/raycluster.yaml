@@ -17,6 +17,7 @@ spec:
         containers:
           - name: head
             image: YOUR_IMAGE
+            env: [{ name: RAYGEST_GPUS, value: "8" }] # What the workers can have in all.
             envFrom: [{ secretRef: { name: raygest-env } }]
             resources:
               limits: { cpu: "4", memory: 16Gi }

@@ -26,9 +26,18 @@ class RecipeError(RaygestError):
     """
 
 
+class OutOfMemory(RecipeError):
+    """The settings need more memory than their process was given."""
+
+
+class GpuInUse(RaygestError):
+    """A GPU's memory ran out while other processes held some of it."""
+
+
 def one_line(error: BaseException) -> str:
     """An error's type and the first line of its message."""
     error = getattr(error, "cause", None) or error  # Ray wraps what its tasks raise.
+    error = getattr(error, "inner_exception", None) or error  # So does torch's compiler.
     kind = type(error).__name__
     lines = str(error).strip().splitlines()
     return f"{kind}: {lines[0]}" if lines else kind

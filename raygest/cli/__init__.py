@@ -12,7 +12,7 @@ from collections.abc import Sequence
 import typer
 
 from raygest import storage
-from raygest.cli import files, jobs, models
+from raygest.cli import doctor, files, jobs, models
 from raygest.distributed import environment
 from raygest.errors import RaygestError
 
@@ -34,6 +34,7 @@ for command in (
     models.models,
     models.export,
     files.store,
+    doctor.doctor,
 ):
     app.command()(command)
 

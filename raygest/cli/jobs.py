@@ -20,6 +20,7 @@ from raygest.cli.options import (
     check_recipe,
     names,
 )
+from raygest.distributed.environment import importing
 
 SpaceFile = Annotated[
     str, Option(metavar="FILE", help="TOML: recipe keys, each with choices or a range.")
@@ -60,8 +61,9 @@ def louo(
 
     check_recipe(recipe, settings)
     with Terminal() as terminal:
-        from raygest.runs.study import Study
-        from raygest.workflows.louo import louo
+        with importing():
+            from raygest.runs.study import Study
+            from raygest.workflows.louo import louo
 
         study = Study(
             data=data,
@@ -101,8 +103,9 @@ def tune(
 
     check_recipe(recipe, settings)
     with Terminal() as terminal:
-        from raygest.runs.study import Study
-        from raygest.workflows.tune import Search, tune
+        with importing():
+            from raygest.runs.study import Study
+            from raygest.workflows.tune import Search, tune
 
         study = Study(
             data=data,
@@ -132,6 +135,7 @@ def evaluate(model: ModelName, data: Data, out: Out = None, fresh: Fresh = False
     from raygest.cli.terminal import Terminal
 
     with Terminal() as terminal:
-        from raygest.workflows.evaluate import evaluate
+        with importing():
+            from raygest.workflows.evaluate import evaluate
 
         evaluate(model, data, out, terminal, fresh=fresh)

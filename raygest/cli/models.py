@@ -10,6 +10,7 @@ from typer import Argument, Option
 from raygest import storage
 from raygest.cli import live as live_output
 from raygest.cli.options import Json, ModelName
+from raygest.distributed.environment import importing
 from raygest.errors import InputError
 from raygest.text import counted
 
@@ -47,8 +48,9 @@ def predict(
     if as_json:
         form = "json"
     _check_options(len(videos), form=form, out=out, overlay=overlay, live=live)
-    from raygest.runs.models import load
-    from raygest.workflows.predict import predict_files, predict_live
+    with importing():
+        from raygest.runs.models import load
+        from raygest.workflows.predict import predict_files, predict_live
 
     loaded = load(model)
     if not live:

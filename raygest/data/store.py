@@ -9,7 +9,7 @@ import json
 import struct
 import time
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -80,6 +80,31 @@ def ensure_stored(store: str, recipe: Recipe, recording: Recording) -> tuple[Sto
         frames = decode(path, recording.video, recipe.decoder, threads=1)
         samples = Sampler(recipe.store_fps, framing_for(recipe)).over(frames)
         return _write(samples, str(target), location), True
+
+
+def stored_row(store: str, recipe: Recipe, recording: Recording) -> dict[str, Any]:
+    """The outcome of `ensure_stored` as numbers and arrays, for another process."""
+    stored, was_decoded = ensure_stored(store, recipe, recording)
+    return {
+        "shape": stored.shape,
+        "frames": stored.frames,
+        "seconds": stored.seconds,
+        "stamp": stored.stamp,
+        "was_decoded": was_decoded,
+    }
+
+
+def stored_from(
+    row: Mapping[str, Any], store: str, recipe: Recipe, recording: Recording
+) -> StoredVideo:
+    """The stored video that `stored_row` described."""
+    return StoredVideo(
+        location=storage.join(store, file_name(recording, recipe)),
+        shape=tuple(row["shape"]),
+        frames=np.array(row["frames"]),
+        seconds=np.array(row["seconds"]),
+        stamp=row["stamp"],
+    )
 
 
 def _write(samples: Iterator[Sample], path: str, location: str) -> StoredVideo:

@@ -1,6 +1,5 @@
 """Joins the user's Ray cluster, or starts a private one for the length of a job."""
 
-import json
 import os
 import site
 import socket
@@ -8,16 +7,15 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from unittest.mock import patch
 
 import ray
 
-from raygest.device import has_usable_gpu
+from raygest.device.hardware import has_usable_gpu
 from raygest.distributed import environment
 from raygest.errors import InputError, RaygestError, one_line
 
 # No secrets are passed on, since a runtime environment is shown in Ray's logs.
-PASSED_ON = ("RAYGEST_CACHE_GIB", "RAYGEST_CHECKPOINT_SECONDS")
+PASSED_ON = ("RAYGEST_CACHE_GIB", "RAYGEST_CHECKPOINT_SECONDS", "RAYGEST_DEVICE")
 # In bytes. Ray's sockets lie 84 bytes below the folder, and their paths cannot pass 103.
 LONGEST_TEMPORARY_FOLDER = 19
 
@@ -28,7 +26,8 @@ def connected() -> Iterator[None]:
     if ray.is_initialized():
         yield
         return
-    passed_on = {name: os.environ[name] for name in PASSED_ON if name in os.environ}
+    names = [*PASSED_ON, *environment.WORKERS]
+    passed_on = {name: os.environ[name] for name in names if name in os.environ}
     variables = environment.WORKERS | passed_on
     parent = tempfile.gettempdir()
     if len(os.fsencode(parent)) > LONGEST_TEMPORARY_FOLDER:
@@ -54,16 +53,13 @@ def _join(variables: dict[str, str]) -> None:
             f"RAY_ADDRESS={address}: a job must run on the cluster; "
             "use `ray job submit jobs/louo.py`"
         )
-    # Ray refuses a variable that the job was submitted with, even at the same value.
-    job_config = json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}"))
-    job_runtime_env = job_config.get("runtime_env") or {}
-    submitted = job_runtime_env.get("env_vars", ())
-    variables = {name: value for name, value in variables.items() if name not in submitted}
     try:
         host, _, port = address.rpartition(":")
         if port.isdecimal():  # Ray itself would retry a dead address for minutes.
             socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
-        ray.init(runtime_env={"env_vars": variables})
+        # Otherwise Ray refuses a variable that the job was submitted with, even at the same value.
+        with _variables_set(RAY_OVERRIDE_JOB_RUNTIME_ENV="1"):
+            ray.init(runtime_env={"env_vars": variables})
     except OSError as error:
         raise InputError(f"RAY_ADDRESS={address}: no Ray cluster answers there ({error})") from None
 
@@ -76,9 +72,7 @@ def _start(variables: dict[str, str], scratch: str) -> None:
     runtime_env = {"env_vars": variables | {"HOME": str(Path.home())}}
     # Ray would also count a GPU that torch cannot use, such as Apple's.
     gpus = None if has_usable_gpu() else 0
-    with patch.dict(
-        os.environ, HOME=scratch, RAY_TMPDIR=scratch, PYTHONUSERBASE=site.getuserbase()
-    ):
+    with _variables_set(HOME=scratch, RAY_TMPDIR=scratch, PYTHONUSERBASE=site.getuserbase()):
         try:
             ray.init(
                 "local", num_cpus=environment.allowed_cpus(), num_gpus=gpus, runtime_env=runtime_env
@@ -87,3 +81,16 @@ def _start(variables: dict[str, str], scratch: str) -> None:
             raise RaygestError(
                 f"Ray did not start ({one_line(error)}); repeat the command"
             ) from None
+
+
+@contextmanager
+def _variables_set(**variables: str) -> Iterator[None]:
+    """Sets environment variables for the length of the block."""
+    before = {name: os.environ[name] for name in variables if name in os.environ}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in variables:
+            del os.environ[name]
+        os.environ.update(before)

@@ -1,38 +1,43 @@
 """Ray Data: videos into the frame store, and blocks of pixels from it to a worker."""
 
 import logging
-import pickle
-import time
+import os
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+import uuid
+import warnings
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import lru_cache, partial
-from typing import Any, TypeVar
+from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import ray
 import ray.data
-from ray.data._internal.execution.execution_callback import ExecutionCallback
 
-from raygest.data.batches import BLOCK_BYTES, BatchSource, Block
+from raygest import storage
+from raygest.data.batches import BatchSource, Block
 from raygest.data.recording import Recording
 from raygest.distributed.nodes import this_node
 from raygest.distributed.placement import Placement
 from raygest.errors import InputError, RaygestError, one_line
 
-SCHEDULER_ROUND_SECONDS = 0.05
-RETRIES = 2  # For a video whose process dies. Ray Data would try for ever.
+ATTEMPTS = 3  # For a video whose process dies.
+BLOCKS_PER_TASK = 2  # In one window.
 
-R = TypeVar("R")
+Row = Mapping[str, Any]
+"""Numbers, texts and flat arrays of numbers, by name."""
 
 
 def map_videos(
-    function: Callable[[Recording], R],
+    function: Callable[[Recording], Row],
     recordings: Sequence[Recording],
     *,
     tasks: int | None = None,
     actors: Placement | None = None,
-) -> Iterator[tuple[Recording, R | RaygestError]]:
+) -> Iterator[tuple[Recording, Row | RaygestError]]:
     """Each recording with its result, or with the error that it caused, as soon as it is ready.
 
     By default every free CPU takes part. So many `tasks` need no free CPU. `actors` keep the
@@ -40,93 +45,73 @@ def map_videos(
     """
     if not recordings:
         return
-    data_context().execution_options.preserve_order = False
-    numbers = _numbers(len(recordings))
-    work = ray.put((function, recordings))
-    numbers.context.max_errored_blocks = -1
-    if actors:
-        results = numbers.map_batches(
-            _Actor,
-            batch_size=1,
-            fn_constructor_args=[work],
-            compute=ray.data.ActorPoolStrategy(size=actors.trials, max_tasks_in_flight_per_actor=1),
-            num_cpus=actors.cpus,
-            num_gpus=actors.gpus,
-            max_task_retries=RETRIES,
-        )
-    else:
-        results = numbers.map_batches(
-            partial(_apply, work),
-            batch_size=None,
-            compute=ray.data.TaskPoolStrategy(size=tasks),
-            num_cpus=0 if tasks else 1,
-            max_retries=RETRIES,
-        )
-    unanswered = dict(enumerate(recordings))
-    for batch in results.iter_batches(batch_size=None, prefetch_batches=0):
-        for number, result in zip(batch["number"], batch["result"], strict=True):
-            yield unanswered.pop(number), pickle.loads(result)
-    cause = (
-        f"the process that read it died {RETRIES + 1} times, perhaps for lack of memory; "
-        "see the log"
+    attempts_folder = storage.join(storage.home(), "attempts", uuid.uuid4().hex)
+    work = ray.put(_Work(function, recordings, attempts_folder))
+    answers = _applied(work, _numbers(range(len(recordings))), tasks, actors)
+    tables: Iterable[pa.Table] = answers.iter_batches(
+        batch_size=None, batch_format="pyarrow", prefetch_batches=0
     )
-    for recording in unanswered.values():
-        yield recording, InputError(f"{recording.video}: {cause}")
+    for table in tables:
+        for row in table.to_pylist():
+            yield recordings[row.pop("number")], _outcome_in(row)
+    storage.remove(attempts_folder)
 
 
 def load_blocks(source: BatchSource, tasks: int) -> Iterator[Block]:
     """The loader that gathers blocks by parallel tasks on this node, through shared memory.
 
-    Each worker runs its own pipeline. Splitting one between workers would drop the rows that do not
-    divide evenly, and could not start at the step that a restarted worker finds in its checkpoint.
+    It gathers one window of blocks while the one before is used. One long pipeline would have to be
+    held back, and Ray Data's scheduler then spins, which takes a core and the interpreter's lock.
     """
     if len(source) == 0:
         return
-    options = data_context().execution_options
-    options.preserve_order = True
-    options.resource_limits = ray.data.ExecutionResources.for_limits(
-        object_store_memory=2 * (tasks + 1) * BLOCK_BYTES
-    )
-    stream = _numbers(len(source)).map_batches(
-        partial(_gather, ray.put(source)),
+    window = BLOCKS_PER_TASK * tasks
+    shared = ray.put(source)
+    ready = deque([source[0]])  # Made here, so that training begins while Ray Data starts.
+    with ThreadPoolExecutor(1) as thread:
+        for start in range(1, len(source), window):
+            numbers = range(start, min(start + window, len(source)))
+            coming = thread.submit(_gathered, shared, numbers, tasks)
+            yield from _draining(ready)
+            ready = coming.result()
+        yield from _draining(ready)
+
+
+def _draining(blocks: deque[Block]) -> Iterator[Block]:
+    """The blocks, each of which is let go of once it is used."""
+    while blocks:
+        yield blocks.popleft()
+
+
+def _gathered(source: ray.ObjectRef, numbers: range, tasks: int) -> deque[Block]:
+    dataset = _numbers(numbers)
+    dataset.context.execution_options.preserve_order = True
+    blocks = dataset.map_batches(
+        partial(_gather, source),
         batch_size=None,
         num_cpus=0,
         label_selector=this_node(),
         compute=ray.data.TaskPoolStrategy(size=tasks),
     )
     try:
-        yield from stream.iter_batches(batch_size=None, prefetch_batches=0)
+        return deque(blocks.iter_batches(batch_size=None, prefetch_batches=0))
     except ray.exceptions.RayTaskError as error:
         if isinstance(error.cause, RaygestError):
             raise error.cause from None
         raise
 
 
-def data_context() -> ray.data.DataContext:
-    """Ray Data's settings in this process, set up for raygest's pipelines."""
-    context = ray.data.DataContext.get_current()
+def _numbers(numbers: Iterable[int]) -> ray.data.Dataset:
+    """A block for each number. `ray.data.range` needs a task, which could wait for a CPU."""
+    logging.getLogger("ray.data").setLevel(logging.WARNING)
+    warnings.filterwarnings("ignore", "The maximum number of concurrent tasks")
+    dataset = ray.data.from_blocks([pa.table({"number": [number]}) for number in numbers])
+    context = dataset.context
     context.enable_progress_bars = False
     context.execution_no_progress_timeout_s = -1  # One long video may take hours.
     context.raise_original_map_exception = True
     context.print_on_execution_start = False
-    context.custom_execution_callback_classes = [_Paced]
-    logging.getLogger("ray.data").setLevel(logging.WARNING)
-    return context
-
-
-class _Paced(ExecutionCallback):
-    """Ray Data's scheduler spins while it is ahead, which would halve a CPU worker's speed."""
-
-    next_round = 0.0
-
-    def on_execution_step(self, executor: Any) -> None:
-        time.sleep(max(0, self.next_round - time.monotonic()))
-        self.next_round = time.monotonic() + SCHEDULER_ROUND_SECONDS
-
-
-def _numbers(count: int) -> ray.data.Dataset:
-    """A block for each number. `ray.data.range` needs a task, which could wait for a CPU."""
-    return ray.data.from_blocks([pa.table({"number": [number]}) for number in range(count)])
+    return dataset
 
 
 def _gather(source: ray.ObjectRef, batch: Block) -> Iterator[Block]:
@@ -134,28 +119,81 @@ def _gather(source: ray.ObjectRef, batch: Block) -> Iterator[Block]:
         yield _fetched(source)[number]
 
 
+def _applied(
+    work: ray.ObjectRef, numbers: ray.data.Dataset, tasks: int | None, actors: Placement | None
+) -> ray.data.Dataset:
+    if actors:
+        return numbers.map_batches(
+            _Actor,
+            batch_size=1,
+            fn_constructor_args=[work],
+            compute=ray.data.ActorPoolStrategy(size=actors.trials, max_tasks_in_flight_per_actor=1),
+            num_cpus=actors.cpus,
+            num_gpus=actors.gpus,
+        )
+    return numbers.map_batches(
+        partial(_apply, work),
+        batch_size=None,
+        compute=ray.data.TaskPoolStrategy(size=tasks),
+        num_cpus=0 if tasks else 1,
+    )
+
+
 class _Actor:
     def __init__(self, work: ray.ObjectRef) -> None:
         self._work = work
 
-    def __call__(self, batch: Block) -> Iterator[Block]:
+    def __call__(self, batch: Block) -> Iterator[pa.Table]:
         yield from _apply(self._work, batch)
 
 
-def _apply(work: ray.ObjectRef, batch: Block) -> Iterator[Block]:
-    function, recordings = _fetched(work)
+def _apply(work: ray.ObjectRef, batch: Block) -> Iterator[pa.Table]:
     for number in batch["number"].tolist():
+        yield pa.Table.from_pylist([{"number": number, **_fetched(work).row(number)}])
+
+
+@dataclass(frozen=True)
+class _Work:
+    """A function for some recordings, and a folder in which each call is noted until it ends.
+
+    Ray Data repeats a task whose process dies or whose block is lost, and would for ever.
+    """
+
+    function: Callable[[Recording], Row]
+    recordings: Sequence[Recording]
+    attempts_folder: str
+
+    def row(self, number: int) -> Row:
+        recording = self.recordings[number]
+        attempts = storage.join(self.attempts_folder, str(number))
         try:
-            result = function(recordings[number])
+            if len(storage.list_files(attempts)) >= ATTEMPTS:
+                raise RaygestError(
+                    f"{recording.video}: the process that read it died {ATTEMPTS} times, "
+                    "perhaps for lack of memory; repeat the command"
+                )
+            storage.write_bytes(storage.join(attempts, uuid.uuid4().hex), b"")
+            return self.function(recording)
         except RaygestError as error:
-            result = error
-        except Exception as error:  # Ray Data would take it for a process that died.
+            return _row_of(error)
+        except Exception as error:
             traceback.print_exc()
-            result = RaygestError(f"{recordings[number].video}: failed with {one_line(error)}")
-        yield {
-            "number": np.array([number]),
-            "result": np.array([pickle.dumps(result)], dtype=object),
-        }
+            return _row_of(RaygestError(f"{recording.video}: failed with {one_line(error)}"))
+        finally:
+            with suppress(RaygestError):
+                storage.remove(attempts)
+
+
+def _row_of(error: RaygestError) -> Row:
+    # In bytes, since a file's name need not be UTF-8.
+    return {"error": os.fsencode(str(error)), "is_input": isinstance(error, InputError)}
+
+
+def _outcome_in(row: Row) -> Row | RaygestError:
+    if row.get("error") is None:
+        return row
+    message = os.fsdecode(row["error"])
+    return InputError(message) if row["is_input"] else RaygestError(message)
 
 
 @lru_cache(maxsize=4)

@@ -1,7 +1,10 @@
 """Settings that Ray reads when it is imported. This module does not import it."""
 
+import gc
 import os
 import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -18,15 +21,17 @@ MLFLOW = {  # By default, MLflow tries an absent server for minutes.
     "MLFLOW_LOGGING_LEVEL": "WARNING",
 }
 TUNE = {
-    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",  # The run folder and MLflow are the record.
     "TUNE_DISABLE_SIGINT_HANDLER": "1",  # Ctrl-C ends the job at once; the same command resumes it.
     "RAY_COLOR_PREFIX": "0",
 }
-WORKERS = {
-    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.25",
+TRAIN = {
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
     # The watcher costs a process for each trial, and is of no use beside timed checkpoints.
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
-    "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "120",
+    # Waiting for a GPU, even for days, must not count as one of a fold's few failures.
+    "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": str(30 * 24 * 3600),
+}
+WORKERS = {
     "THP_MEM_ALLOC_ENABLE": "1",  # Huge pages for torch's large CPU tensors.
     # glibc would hand a small network's tensors back to the system after every step.
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
@@ -59,6 +64,20 @@ def prepare() -> None:
     if not has_cluster():
         os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
         os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(32))
+
+
+@contextmanager
+def importing() -> Iterator[None]:
+    """For large imports, of whose time the garbage collector would take a quarter.
+
+    What they leave is never searched for garbage again, not even when the process ends.
+    """
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def keep_loopback_from_proxies() -> None:

@@ -1,20 +1,22 @@
-"""What the cluster's nodes offer, counting those that an autoscaler can still start."""
+"""What the cluster's nodes offer, counting those that it is said to be able to start."""
 
+import math
+import os
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
 import ray
-import torch
 
 from raygest import storage
-from raygest.device import has_usable_gpu
-from raygest.distributed.autoscaler import HEAD, Resources, startable_workers
+from raygest.device.choice import is_cpu_only
+from raygest.distributed import environment
 from raygest.distributed.placement import GIB, Node, Placement
-from raygest.errors import InputError, RaygestError
+from raygest.errors import InputError
 
 NODE_ID = "ray.io/node-id"
+MOST_GPUS = 10_000
 WAITING_NOTICE_SECONDS = 120
 UNSHARED = "on several nodes, DATA, RAYGEST_HOME and --out must be s3:// or on a shared disk"
 
@@ -27,31 +29,48 @@ def survey(folders: Sequence[str], files: Sequence[str], say: Callable[[str], No
     If the cluster can have GPUs, this waits for the first of them rather than settle for the
     head's CPUs.
     """
-    nodes = _largest_cluster()
-    gpu_memory = 0
-    if any(node.gpus for node in nodes):
-        gpu_memory = _run_on_node_with("GPU", _gpu_memory_bytes, say)
-        if not gpu_memory:
-            raise InputError(
-                "Ray reports a GPU that torch cannot use; "
-                "install a CUDA build of torch for the driver"
-            )
-    elif any(node.cpus for node in nodes) and not ray.cluster_resources().get("CPU"):
+    if not stated_gpus() and not ray.cluster_resources().get("CPU"):
         _run_on_node_with("CPU", lambda: None, say)
+    gpu_memory = 0
+    if stated_gpus() or (any(node.gpus for node in _nodes_up()) and not is_cpu_only()):
+        gpu_memory, why_not = _run_on_node_with("GPU", _probe_gpu, say)
+        if why_not:
+            say(f"Ray reports a GPU, but {why_not}; the job runs on CPUs.")
     alive = [node for node in ray.nodes() if node["Alive"]]
     addresses = {node["NodeID"]: node["NodeManagerAddress"] for node in alive}
     if len(addresses) > 1:
         _require_shared(folders, files, addresses)
+    if not gpu_memory:
+        return [replace(node, gpus=0) for node in _nodes_up()]
+    nodes = grown(_nodes_up(), stated_gpus())
     return [replace(node, gpu_memory_bytes=gpu_memory) for node in nodes]
 
 
-def require_room(placement: Placement) -> None:
-    """Raises if so many nodes have been lost since the placement was made that no fold fits."""
-    room = sum(placement.workers_on(node) for node in _largest_cluster())
-    if room < placement.workers:
-        raise RaygestError(
-            f"the cluster has lost the room for one fold ({placement}); repeat the command to go on"
-        )
+def stated_gpus() -> int:
+    """How many GPUs an autoscaler can give the cluster, as RAYGEST_GPUS says. Ray does not tell."""
+    written = os.environ.get("RAYGEST_GPUS", "").strip() or "0"
+    if not written.isdecimal() or int(written) > MOST_GPUS:
+        raise InputError(f"RAYGEST_GPUS={written}: expected a whole number up to {MOST_GPUS:,}")
+    if is_cpu_only() or not environment.has_cluster():
+        return 0
+    return int(written)
+
+
+def grown(nodes: Sequence[Node], gpus: int) -> list[Node]:
+    """The nodes, and as many more like the smallest one with a GPU as make up so many GPUs."""
+    with_gpus = [node for node in nodes if node.gpus]
+    if not with_gpus:
+        return list(nodes)
+    typical = min(with_gpus, key=lambda node: node.cpus / node.gpus)
+    lacking = max(0, gpus - sum(node.gpus for node in nodes))
+    return [*nodes, *[typical] * math.ceil(lacking / typical.gpus)]
+
+
+def has_room(placement: Placement) -> bool:
+    """Whether one fold still fits on the nodes that are up, or on those that can be started."""
+    if placement.gpus and stated_gpus():
+        return True
+    return sum(placement.workers_on(node) for node in _nodes_up()) >= placement.workers
 
 
 def this_node() -> dict[str, str]:
@@ -59,22 +78,11 @@ def this_node() -> dict[str, str]:
     return {NODE_ID: ray.get_runtime_context().get_node_id()}
 
 
-def _largest_cluster() -> list[Node]:
-    """The nodes that are up, or the head and all startable workers, whichever offers more."""
-    alive = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    head = [resources for resources in alive if HEAD in resources]
-    nodes_now = [_node(resources) for resources in alive]
-    nodes_when_grown = [_node(resources) for resources in head + startable_workers()]
-    return max(nodes_now, nodes_when_grown, key=_gpus_and_cpus)
+def _nodes_up() -> list[Node]:
+    return [_node(node["Resources"]) for node in ray.nodes() if node["Alive"]]
 
 
-def _gpus_and_cpus(nodes: Sequence[Node]) -> tuple[int, float]:
-    gpus = sum(node.gpus for node in nodes)
-    cpus = sum(node.cpus for node in nodes)
-    return gpus, cpus
-
-
-def _node(resources: Resources) -> Node:
+def _node(resources: Mapping[str, float]) -> Node:
     cpus = resources.get("CPU", 0)
     return Node(
         cpus=cpus,
@@ -105,10 +113,17 @@ def _run_on_node_with(resource: str, function: Callable[[], T], say: Callable[[s
         seconds_until_notice = WAITING_NOTICE_SECONDS
 
 
-def _gpu_memory_bytes() -> int:
-    if not has_usable_gpu():
-        return 0
-    return int(torch.cuda.get_device_properties(0).total_memory)
+def _probe_gpu() -> tuple[int, str]:
+    """The free bytes of this task's GPU, or else why torch cannot use it."""
+    import torch  # Most processes that import this module have no use for it.
+
+    from raygest.device.hardware import why_no_gpu
+
+    why_not = why_no_gpu()
+    if why_not:
+        return 0, why_not
+    free_bytes, _ = torch.cuda.mem_get_info()
+    return free_bytes, ""
 
 
 def _require_shared(

@@ -16,6 +16,7 @@ from ray.tune.search import Searcher
 
 from raygest import storage
 from raygest.distributed import environment
+from raygest.distributed.placement import Placement
 from raygest.distributed.train import Crashed
 from raygest.distributed.tune import DRIVER_RESOURCES, StopOnFatal, fatal, run_config
 from raygest.errors import RaygestError, RecipeError, one_line
@@ -57,7 +58,7 @@ class Searches:
 def run_searches(
     searches: Searches,
     evaluate: Callable[[str, Settings], Iterator[float]],
-    trials_at_once: int,
+    placement: Placement,
     scratch: str,
     watch: Callable[[Candidate, bool], None],
 ) -> None:
@@ -68,12 +69,12 @@ def run_searches(
     starts or scores, and with True when it ends.
     """
     scheduler = _AshaForEach(searches.inner_folds) if searches.prunes else FIFOScheduler()
-    stopper = StopOnFatal()
+    stopper = StopOnFatal(placement)
     trainable = tune.with_parameters(_trial, evaluate=evaluate)
     tuner = tune.Tuner(
         tune.with_resources(trainable, DRIVER_RESOURCES),
         tune_config=tune.TuneConfig(
-            search_alg=_OptunaForEach(searches, trials_at_once, watch),
+            search_alg=_OptunaForEach(searches, placement.trials, watch),
             scheduler=scheduler,
             num_samples=-1,
             reuse_actors=True,

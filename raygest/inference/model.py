@@ -18,7 +18,7 @@ from raygest.data.video import decode
 from raygest.decoding.decoder import Labels, Outputs
 from raygest.decoding.modes import Labeller, Route, modes_of, require_known
 from raygest.decoding.sequence_models import SequenceModels
-from raygest.device import Hardware
+from raygest.device.hardware import Hardware
 from raygest.errors import InputError
 from raygest.inference.outputs import Segment, VideoOutputs, is_new_frame, predict_frames
 from raygest.inference.predictor import Predictor

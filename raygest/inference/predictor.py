@@ -1,6 +1,7 @@
 """Runs a frame network along a video. Folds, evaluation, files and streams all come here."""
 
 import itertools
+import logging
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 
@@ -10,7 +11,10 @@ from torch import Tensor
 
 from raygest.config import Recipe
 from raygest.decoding.decoder import Outputs
-from raygest.device import Graphed, Hardware
+from raygest.device.graphs import Graphed
+from raygest.device.hardware import Hardware, is_fault_of_path
+from raygest.device.upload import upload
+from raygest.errors import one_line
 from raygest.models.network import FrameNetwork
 
 # The pixels of all snippets in a batch. A CPU is fastest while the activations stay near the size
@@ -19,15 +23,23 @@ CPU_BATCH_PIXELS = 8 * 16 * 112**2
 GPU_BATCH_PIXELS = 64 * 16 * 224**2
 LARGEST_BATCH = 128
 
+logger = logging.getLogger(__name__)
+
 
 class Predictor:
     """A frame network on a device, which takes one video after another.
 
-    Pictures are RGB bytes [size, size, 3] at the recipe's `fps`.
+    Pictures are RGB bytes [size, size, 3] at the recipe's `fps`. `note` is told if a fast path
+    cannot be used.
     """
 
     def __init__(
-        self, network: FrameNetwork, recipe: Recipe, hardware: Hardware, batch: int | None = None
+        self,
+        network: FrameNetwork,
+        recipe: Recipe,
+        hardware: Hardware,
+        batch: int | None = None,
+        note: Callable[[str], None] = logger.warning,
     ) -> None:
         self.frames_behind = network.frames_behind(recipe)
         self.frames_ahead = network.frames_ahead(recipe)
@@ -37,9 +49,8 @@ class Predictor:
         self._batch = batch or _batch_size(network, recipe, hardware)
         with self._needing_memory():
             self._network = network.sliding(recipe, hardware).to(hardware.device, hardware.dtype)
-        self._forward: Callable[..., tuple[Tensor, Tensor]] = hardware.compile(self._answers)
-        if hardware.graphed:
-            self._forward = Graphed(self._forward)
+        self._note = note
+        self._forward = self._on_its_path()
 
     def whole(
         self,
@@ -50,7 +61,7 @@ class Predictor:
     ) -> Outputs:
         """The outputs for each picture of a video. `transform` changes batches on the device."""
         parts: list[Outputs] = []
-        for batch in self._hardware.upload(self._batches(pictures)):
+        for batch in upload(self._batches(pictures), self._hardware.device):
             pixels = transform(batch["pixels"]) if transform else batch["pixels"]
             if not parts:
                 self.restart(pixels[0])
@@ -84,8 +95,25 @@ class Predictor:
             pixels = pixels.to(self._hardware.device)
             if needs_full_batch and count < self._batch:
                 pixels = torch.cat([pixels, pixels[-1:].expand(self._batch - count, -1, -1, -1)])
-            probabilities, features = self._forward(pixels=pixels)
+            probabilities, features = self._forward_or_slower(pixels)
             return Outputs(probabilities[:count].cpu().numpy(), features[:count].cpu().numpy())
+
+    def _on_its_path(self) -> Callable[..., tuple[Tensor, Tensor]]:
+        forward = self._hardware.compile(self._answers)
+        return Graphed(forward) if self._hardware.graphed else forward
+
+    def _forward_or_slower(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        """A call that fails to compile or to capture has not run, so can be made again."""
+        while self._hardware.compiled or self._hardware.graphed:
+            try:
+                return self._forward(pixels=pixels)
+            except Exception as error:
+                if not is_fault_of_path(error):
+                    raise
+                self._note(self._hardware.stepping_down("prediction", one_line(error)))
+            self._hardware = self._hardware.slower()
+            self._forward = self._on_its_path()
+        return self._forward(pixels=pixels)
 
     def _answers(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         logits, features = self._network(self._normalised(pixels))
@@ -100,7 +128,7 @@ class Predictor:
             yield {"pixels": np.stack(batch)}
 
     def _needing_memory(self) -> AbstractContextManager[None]:
-        need = f"predicting at size={self.size}; is it in other use?"
+        need = f"predicting at size={self.size}"
         return self._hardware.needing_memory_for(need)
 
 

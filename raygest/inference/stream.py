@@ -16,7 +16,7 @@ from raygest.data.sampling import Sample, Sampler
 from raygest.decoding.decoder import Labels, Outputs
 from raygest.decoding.modes import Labeller, Route
 from raygest.decoding.sequence_models import SequenceModels
-from raygest.device import WARM_UP_CALLS
+from raygest.device.graphs import WARM_UP_CALLS
 from raygest.errors import InputError
 from raygest.inference.predictor import Predictor
 

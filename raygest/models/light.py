@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from raygest.config import Recipe
-from raygest.device import Hardware
+from raygest.device.hardware import Hardware
 from raygest.models.network import FrameNetwork
 from raygest.models.normalisation import Normalisation
 from raygest.models.ops.convolution import channels_last

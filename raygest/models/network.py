@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from raygest.config import Recipe
-from raygest.device import Hardware
+from raygest.device.hardware import Hardware
 from raygest.models.normalisation import IMAGENET, Normalisation
 
 Weights = Mapping[str, Tensor]

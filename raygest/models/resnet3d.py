@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from raygest.config import Recipe
-from raygest.device import Hardware
+from raygest.device.hardware import Hardware
 from raygest.models.network import FrameNetwork, SlidingNetwork, Weights
 from raygest.models.ops.convolution import Conv, channels_last, initialise
 from raygest.models.ops.norm import BatchNorm, fold_batch_norms
@@ -108,6 +108,7 @@ class ResNet3D(FrameNetwork):
         """Switches to channels-last weights and, where it is faster, to the folded stem."""
         channels_last(self)
         if not hardware.folded_stem:
+            self.stem = plain_stem
             return
         self.stem = folded_stem
         if recipe.kernels == "triton":

@@ -14,6 +14,7 @@ from raygest.data.provenance import Provenance
 from raygest.data.store import StoredVideo, settings_of
 from raygest.distributed.placement import Placement
 from raygest.distributed.train import run_on_workers
+from raygest.distributed.tune import fold_works
 from raygest.errors import InputError, RecipeError
 from raygest.metrics.tables import VideoScores, means_by
 from raygest.runs.display import Display
@@ -81,7 +82,8 @@ class CandidateScorer:
             raise RecipeError(storage.read_text(verdict))
         try:
             if not finished_fold(fold_run.folder):
-                run_on_workers(train_fold, fold_run.job_maker(stored)(), self.placement)
+                (work,) = fold_works(train_fold, {fold_run.folder: fold_run.job_maker(stored)})
+                run_on_workers(work, self.placement)
         except RecipeError as error:
             storage.write_bytes(verdict, str(error).encode())
             raise

@@ -22,6 +22,7 @@ from raygest.errors import InputError
 from raygest.metrics.tables import SCHEMA
 from raygest.report.findings import Findings
 from raygest.report.page import render
+from raygest.runs import growth
 from raygest.training.version import Maker, maker_of, this_maker
 
 if TYPE_CHECKING:
@@ -122,7 +123,8 @@ def claim(
 ) -> Iterator[RunFolder]:
     """The folder for these settings: new, or as an earlier attempt with the same ones left it.
 
-    For a `fresh` one, an earlier run is moved aside, and `say` is told where.
+    A run of fewer folds or repeats is carried on. For a `fresh` one, an earlier run is moved aside.
+    `say` is told of either.
     """
     location = storage.absolute(out) if out else _default_folder(title, settings)
     storage.require_reachable(location)
@@ -135,9 +137,15 @@ def claim(
         if fresh and storage.is_file(identity):
             say(f"The earlier run is kept in {_set_aside(location)}.")
         if fresh or not storage.is_file(identity):
-            new = {"format": FORMAT, "key": uuid.uuid4().hex, "made_by": this_maker()}
-            storage.write_json(identity, new | {"settings": wanted})
+            _begin(location, wanted, this_maker())
+            if not fresh and not out:
+                _take_over_parts(location, title, wanted, say)
         earlier = _read_record(identity, ("key", "settings"))
+        if _is_part(earlier, wanted):
+            kept = _set_aside(location, only_results=True)
+            say(f"The run grows to more folds or repeats. What it reported is kept in {kept}.")
+            _begin(location, wanted, maker_of(earlier))
+            earlier = _read_record(identity, ("key", "settings"))
         differences = list(_differences(earlier["settings"], wanted))
         if differences:
             raise InputError(
@@ -162,13 +170,42 @@ def as_stored(settings: Mapping[str, Any]) -> dict[str, Any]:
     return stored
 
 
-def _set_aside(location: str) -> str:
+def _begin(location: str, settings: Mapping[str, Any], maker: Maker) -> None:
+    """Gives a folder to these settings, under a key that MLflow does not know yet."""
+    record = {"format": FORMAT, "key": uuid.uuid4().hex, "made_by": maker, "settings": settings}
+    storage.write_json(storage.join(location, IDENTITY), record)
+
+
+def _is_part(record: Mapping[str, Any], settings: Mapping[str, Any]) -> bool:
+    """Whether a run's record is of the same training, on fewer of the folds or repeats."""
+    trains_alike = maker_of(record)["training"] == this_maker()["training"]
+    return trains_alike and growth.is_part(record["settings"], settings)
+
+
+def _take_over_parts(
+    location: str, title: str, settings: Mapping[str, Any], say: Callable[[str], None]
+) -> None:
+    """Gives a new run the finished work of those default folders that hold a part of it."""
+    for folder in default_folders(title):
+        try:
+            record = _read_record(storage.join(folder, IDENTITY), ("key", "settings"))
+        except InputError:  # Another run's damaged folder.
+            continue
+        if _is_part(record, settings) and growth.copy_finished_work(folder, location):
+            say(f"Finished work is taken from {folder}.")
+            if "search" in settings:  # Another run's models may be of other winners.
+                return
+
+
+def _set_aside(location: str, *, only_results: bool = False) -> str:
     """Moves a run's work to a folder within its own, which it returns. Other files stay.
 
     It is whole there before anything is removed here, and what marks work as done goes first.
     """
     job = _read_record(storage.join(location, IDENTITY), ("key", "settings"))["settings"].get("job")
-    own = (RESULTS, PREDICTIONS, REPORT, *(EVALUATION_FOLDERS if job == "evaluate" else FOLDERS))
+    own = [RESULTS, PREDICTIONS, REPORT]
+    if not only_results:
+        own += EVALUATION_FOLDERS if job == "evaluate" else FOLDERS
     stamp = f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:4]}"
     kept = storage.join(location, EARLIER, stamp)
     names = [name for name in storage.list_files(location) if PurePath(name).parts[0] in own]

@@ -15,7 +15,8 @@ from raygest.data.provenance import Provenance
 from raygest.data.recording import Recording
 from raygest.data.store import StoredVideo, settings_of
 from raygest.distributed.nodes import survey
-from raygest.distributed.placement import Placement, place, step_bytes
+from raygest.distributed.placement import Placement
+from raygest.distributed.planning import place, step_bytes
 from raygest.metrics.tables import VideoScores, score_sequences
 from raygest.runs.display import Display
 from raygest.runs.folder import PREDICTIONS
@@ -138,15 +139,17 @@ class FoldWatcher:
         self._costs = {folder: make_job().stage_costs() for folder, make_job in jobs.items()}
         self._recorder = recorder
         self._display = display
+        self._notes: set[str] = set()
         display.stage("Training", sum(sum(costs.values()) for costs in self._costs.values()))
 
     def __call__(self, status: Status) -> None:
         """Takes a fold's newest status."""
         fold_run = self._fold_runs[status.folder]
-        if status.waiting:
-            self._display.say(
-                f"Fold {fold_run.fold.name} is waiting for CPUs or GPUs to come free."
-            )
+        for note in status.notes:
+            if note not in self._notes:
+                self._notes.add(note)
+                self._display.note(note)
+        if not status.shares:  # Its workers have only just started.
             return
         costs = self._costs[status.folder]
         done = sum(costs[stage] * share for stage, share in status.shares.items())

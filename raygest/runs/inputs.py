@@ -10,7 +10,7 @@ from raygest.data.dataset import Dataset, read_dataset
 from raygest.data.folds import Fold
 from raygest.data.provenance import Provenance
 from raygest.data.recording import Recording
-from raygest.data.store import StoredVideo, ensure_stored, frame_store
+from raygest.data.store import StoredVideo, frame_store, stored_from, stored_row
 from raygest.data.store_upkeep import require_room, require_room_for
 from raygest.decoding.modes import require_known, temporal_models
 from raygest.decoding.rl_agent import AGENT_TCN
@@ -125,14 +125,14 @@ def fill_store(
     display.stage("Filling the frame store", sum(recording.frames for recording in recordings))
     storage.remove_partial(frame_store(), ABANDONED_SECONDS)
     require_room(recordings, recipe)
-    store_one = partial(ensure_stored, frame_store(), recipe)
+    store_one = partial(stored_row, frame_store(), recipe)
     stored = {}
     decoded = 0
     for recording, outcome in map_videos(store_one, longest_first, tasks=tasks):
         if isinstance(outcome, RaygestError):
             raise outcome
-        stored[recording.sha256], was_decoded = outcome
-        if was_decoded:
+        stored[recording.sha256] = stored_from(outcome, frame_store(), recipe, recording)
+        if outcome["was_decoded"]:
             decoded += 1
         display.progress(recording.frames, recording.name)
     display.say(f"Decoded {decoded} videos; {len(stored) - decoded} were in the frame store.")

@@ -14,7 +14,8 @@ from typing import Any
 from raygest import storage
 from raygest.config import Recipe, load_recipe, parse_settings
 from raygest.decoding.modes import require_known
-from raygest.device import has_usable_gpu
+from raygest.device.choice import is_cpu_only
+from raygest.device.hardware import has_usable_gpu
 from raygest.distributed.environment import has_cluster
 from raygest.errors import InputError
 from raygest.runs.folder import (
@@ -109,7 +110,7 @@ def _named(name: str, settings: Sequence[str]) -> list[RecipeChoice]:
 
 def _defaults(settings: Sequence[str]) -> list[RecipeChoice]:
     """The default that suits the machine, unless the settings only suit the other one."""
-    has_gpus = has_cluster() or has_usable_gpu()
+    has_gpus = not is_cpu_only() and (has_cluster() or has_usable_gpu())
     usual, other = ("fast", "light") if has_gpus else ("light", "fast")
     recipes = {}
     for name in (usual, other):

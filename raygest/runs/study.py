@@ -41,6 +41,8 @@ class Study:
     workers: int = 1
     register: str | None = None
     fresh: bool = False
+    callbacks: Sequence[Any] = ()
+    """Ray Tune's, for the trials of the folds. They have no option."""
 
     @property
     def protocol(self) -> dict[str, Any]:

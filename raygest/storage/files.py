@@ -191,7 +191,7 @@ def copy(source: str, target: str) -> None:
 
 
 def duplicate(source: str, target: str) -> None:
-    """Copies a file that is about to be removed. On a disk, a hard link spares time and room."""
+    """Copies a file that is never changed in place. On a disk, a hard link spares time and room."""
     if not is_s3(source):
         with suppress(OSError):  # Not every file system has them.
             Path(target).parent.mkdir(parents=True, exist_ok=True)

@@ -1,6 +1,8 @@
 """Checkpoints of one network's training: its weights, the optimiser's state and the losses."""
 
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from typing import Self
 
 import torch
@@ -21,10 +23,14 @@ KEPT = 2
 
 
 class Checkpoints:
-    """A folder of checkpoints. Leaving its `with` block waits for the last write."""
+    """A folder of checkpoints. Leaving its `with` block waits for the last write.
 
-    def __init__(self, folder: str) -> None:
+    `announce` is given the location of each that has been written.
+    """
+
+    def __init__(self, folder: str, announce: Callable[[str], None]) -> None:
         self._folder = folder
+        self._announce = announce
         self._writing: Future[None] | None = None
 
     def __enter__(self) -> Self:
@@ -33,19 +39,12 @@ class Checkpoints:
     def __exit__(self, *_: object) -> None:
         self._wait()
 
-    def restore(self, step: Step) -> Tensor:
-        """Loads the newest sound checkpoint, if any. Returns the losses of the steps before it."""
+    def newest(self) -> dict[str, Tensor]:
+        """The tensors of the newest sound checkpoint. With none, there are no losses so far."""
         for location in reversed(self._locations()):
-            try:
-                saved = read_tensors(location)
-            except DamagedFile:
-                continue  # It will be written over or pruned.
-            step.network.load_state_dict(below("network", saved))
-            for name, parameter in step.network.named_parameters():
-                state = below(f"optimiser/{name}", saved)
-                step.optimiser.state[parameter] = _laid_out_like(parameter, state)
-            return saved["losses"]
-        return torch.empty(0)
+            with suppress(DamagedFile):  # It will be written over or pruned.
+                return read_tensors(location)
+        return {"losses": torch.empty(0)}
 
     def save(self, step: Step, losses: Tensor, *, final: bool) -> None:
         """Writes in the background while training goes on. The final one needs no optimiser."""
@@ -65,6 +64,7 @@ class Checkpoints:
     def _write(self, state: dict[str, Tensor]) -> None:
         name = f"step-{len(state['losses']):012}.safetensors"
         write_tensors(storage.join(self._folder, name), state)
+        self._announce(storage.join(self._folder, name))
         for location in self._locations()[:-KEPT]:
             storage.remove(location)
 
@@ -73,12 +73,13 @@ class Checkpoints:
         return [storage.join(self._folder, name) for name in names if name.startswith("step-")]
 
 
-def _laid_out_like(parameter: Tensor, state: dict[str, Tensor]) -> dict[str, Tensor]:
-    """Fused Adam walks memory in order, so its moments need the layout of their parameter."""
-    laid_out = {}
-    for key, tensor in state.items():
-        if key == "step":
-            laid_out[key] = tensor.to(parameter.device)
-        else:
-            laid_out[key] = torch.empty_like(parameter).copy_(tensor)
-    return laid_out
+def restore_optimiser(step: Step, saved: dict[str, Tensor]) -> None:
+    """Loads a checkpoint's moments: in place if the step has some, as its graph holds those."""
+    for name, parameter in step.network.named_parameters():
+        state = step.optimiser.state[parameter]
+        for key, tensor in below(f"optimiser/{name}", saved).items():
+            if key not in state:
+                # Fused Adam walks memory in order, so moments need the layout of their parameter.
+                like = tensor if key == "step" else parameter
+                state[key] = torch.empty_like(like, device=parameter.device)
+            state[key].copy_(tensor)

@@ -51,6 +51,7 @@ def train_fold(job: FoldJob, worker: Worker, notify: Notify = lambda status: Non
 
     model = Model(job.recipe, job.gestures, network, sequence_models, job.provenance)
     model.save(storage.join(job.folder, "model"))
+    reporter.saved(storage.join(job.folder, "model"))
     if job.test:
         _write_predictions(job, model, held_out_outputs)
     reporter.write_record(str(worker.hardware))
@@ -74,7 +75,8 @@ def _fit_frame_network(job: FoldJob, worker: Worker, reporter: Reporter) -> Fram
             f"batch_size={stage.batch_size} at size={stage.size}; "
             "lower one, or split the batch with --workers"
         )
-        checkpoints = Checkpoints(storage.join(job.folder, "checkpoints", stage.network))
+        folder = storage.join(job.folder, "checkpoints", stage.network)
+        checkpoints = Checkpoints(folder, announce=reporter.saved)
         with checkpoints, hardware.needing_memory_for(need):
             for progress in train(
                 network,
@@ -83,6 +85,7 @@ def _fit_frame_network(job: FoldJob, worker: Worker, reporter: Reporter) -> Fram
                 seed=job.seed,
                 checkpoints=checkpoints,
                 worker=replace(worker, hardware=hardware),
+                note=reporter.note,
             ):
                 reporter.status.shares[stage.network] = progress.share
                 reporter.status.curves[curve_name] = progress.curve
@@ -99,7 +102,7 @@ def _predict(
     hardware = worker.hardware
     if job.stage_costs()[PREDICTION] < WORTH_COMPILING_PREDICTION:
         hardware = hardware.uncompiled()
-    predictor = Predictor(network, job.recipe, hardware)
+    predictor = Predictor(network, job.recipe, hardware, note=reporter.note)
     training_views = job.training_views()
     views = job.test_views()
     for labelled in training_views.values():

@@ -1,9 +1,10 @@
 """The training loop of a frame network."""
 
+import itertools
 import math
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import torch
@@ -11,15 +12,18 @@ import torch
 from raygest.config import Recipe
 from raygest.data.batches import TrainingBatches, steps_of, worker_rows
 from raygest.data.plan import LabelledVideo
+from raygest.device.upload import upload
 from raygest.models.network import FrameNetwork
-from raygest.training.checkpoints import Checkpoints
+from raygest.storage.tensors import below
+from raygest.training.checkpoints import Checkpoints, restore_optimiser
 from raygest.training.curves import Curve, curve_of
-from raygest.training.step import Step, learning_rate
+from raygest.training.fallback import fastest_step
+from raygest.training.step import learning_rate
 from raygest.training.worker import Worker
 
 REPORT_SECONDS = 1
 CHECKPOINT_SECONDS = 60
-STEADY_AFTER_STEPS = 5  # Compiling and capturing are over by then.
+STEADY_AFTER_STEPS = 5  # Autotuning and allocating are over by then.
 
 
 class Progress(NamedTuple):
@@ -38,19 +42,22 @@ def train(
     seed: int,
     checkpoints: Checkpoints,
     worker: Worker,
+    note: Callable[[str], None],
 ) -> Iterator[Progress]:
     """Trains a network to the last step, from the newest checkpoint if there is one.
 
-    It yields its progress about once a second, and at the end.
+    It yields its progress about once a second, and at the end. `note` is told if a fast path
+    cannot be used.
     """
     group = worker.group
-    step = Step(network, recipe, worker.hardware, group)
-    earlier_losses = checkpoints.restore(step)
-    first_step = len(earlier_losses)
+    saved = checkpoints.newest()
+    first_step = len(saved["losses"])
     losses = torch.zeros(recipe.steps, device=worker.hardware.device)
-    losses[:first_step] = earlier_losses
+    losses[:first_step] = saved["losses"]
     what = f"training at learning_rate={recipe.learning_rate:g}"
     if first_step == recipe.steps:
+        network.prepare_for_training(recipe, worker.hardware)
+        network.load_state_dict(below("network", saved))
         yield Progress(1, curve_of(losses, recipe.steps, what), None)
         return
 
@@ -63,11 +70,17 @@ def train(
         first_step=first_step,
         rows=worker_rows(recipe.batch_size, group.rank, group.size),
     )
-    batches = worker.hardware.upload(steps_of(worker.loader(source)))
+    batches = upload(steps_of(worker.loader(source)), worker.hardware.device)
+    first_batch = next(batches)
+    # Paths are compared on the initial weights. Trained ones have gradients that are mostly noise.
+    step = fastest_step(network, recipe, worker.hardware, group, batch=first_batch, note=note)
+    if first_step:
+        network.load_state_dict(below("network", saved))
+        restore_optimiser(step, saved)
     torch.manual_seed(hash((seed, first_step, group.rank)))
     clock = _Clock(recipe.batch_size)
 
-    for number, batch in enumerate(batches, first_step):
+    for number, batch in enumerate(itertools.chain([first_batch], batches), first_step):
         done = number + 1
         # With a seed for each step, dropout on a CPU resumes exactly.
         torch.default_generator.manual_seed(hash((seed, done, group.rank)))
@@ -81,6 +94,7 @@ def train(
             yield Progress(done / recipe.steps, curve, clock.snippets_per_second())
         if saves and group.is_leader:
             checkpoints.save(step, losses[:done], final=is_last)
+    network.zero_grad()  # They would keep the graph's memory from being freed.
 
 
 class _Clock:

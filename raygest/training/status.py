@@ -4,11 +4,13 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from raygest import storage
-from raygest.training.curves import Curve
 from raygest.training.version import this_maker
+
+if TYPE_CHECKING:  # The processes that only pass a status on are spared importing torch.
+    from raygest.training.curves import Curve
 
 FORMAT = 1
 RECORD = "fold.json"
@@ -22,11 +24,13 @@ class Status:
     folder: str
     shares: dict[str, float] = field(default_factory=dict)
     """How much of each stage is done."""
-    curves: dict[str, Curve] = field(default_factory=dict)
+    curves: dict[str, "Curve"] = field(default_factory=dict)
     snippets_per_second: float | None = None
+    checkpoint: str | None = None
+    """The location of its newest checkpoint, or in the end of its model."""
+    notes: list[str] = field(default_factory=list)
+    """What the user should be told."""
     finished: bool = False
-    waiting: bool = False
-    """For CPUs or GPUs that others hold."""
 
 
 Notify = Callable[[Status], None]
@@ -52,6 +56,15 @@ class Reporter:
         if time.monotonic() - self._sent_at >= REPORT_SECONDS:
             self.send()
 
+    def saved(self, checkpoint: str) -> None:
+        """Notes a new checkpoint, which the next status names."""
+        self.status.checkpoint = checkpoint
+
+    def note(self, text: str) -> None:
+        """Passes on a line for the user."""
+        self.status.notes.append(text)
+        self.send()
+
     def write_record(self, hardware: str) -> None:
         """Writes the file that marks the fold as finished."""
         record = {
@@ -61,6 +74,7 @@ class Reporter:
             "seconds": time.time() - self._started,
             "snippets_per_second": self.status.snippets_per_second,
             "curves": self.status.curves,
+            "notes": self.status.notes,
         }
         storage.write_json(storage.join(self.status.folder, RECORD), record)
 

@@ -1,13 +1,16 @@
 """One training step: augment, forward, backward, exchange gradients, update."""
 
 import math
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from raygest.config import Recipe
 from raygest.data.plan import IGNORED
-from raygest.device import Graphed, Hardware, Tensors
+from raygest.device.graphs import Graphed
+from raygest.device.hardware import Hardware
+from raygest.device.upload import Tensors
 from raygest.models.network import FrameNetwork
 from raygest.models.ops.norm import share_statistics
 from raygest.training.augmentation import jitter_colour, mixup, warp
@@ -56,25 +59,28 @@ class Step:
     ) -> None:
         if group.size > 1:
             share_statistics(network)
+        needs_scaling = hardware.dtype == torch.float16
+        # The scaler reads from the device. A replayed all-reduce would escape NCCL's watchdog, so
+        # a stalled network would hang the job for ever.
+        if needs_scaling or group.size > 1:
+            hardware = replace(hardware, graphed=False)
         self.network = network.to(hardware.device).train()
         self.network.prepare_for_training(recipe, hardware)
         self._recipe = recipe
-        self._hardware = hardware
+        self.hardware = hardware
         self._group = group
-        needs_scaling = hardware.dtype == torch.float16
         self._scaler = torch.amp.GradScaler(hardware.device.type, enabled=needs_scaling)
-        graphed = hardware.graphed and group.can_be_graphed and not needs_scaling
         self._rate = torch.zeros((), device=hardware.device)
         self.optimiser = torch.optim.AdamW(
             network.parameters(),
             lr=self._rate,
             weight_decay=recipe.weight_decay,
             fused=True,
-            capturable=graphed,
+            capturable=hardware.graphed,
         )
         self._compiled_augment = hardware.compile(self._augment)
         self._compiled_loss = hardware.compile(self._loss)
-        self._run = Graphed(self._update) if graphed else self._update
+        self._run = Graphed(self._update) if hardware.graphed else self._update
 
     def __call__(self, batch: Tensors, rate: float) -> Tensor:
         """Takes a step. Gives the mean loss of the global batch, valid until the next call."""
@@ -102,10 +108,10 @@ class Step:
         snippets = jitter_colour(snippets, colour)
         if self._recipe.mixup:
             snippets = mixup(snippets, blend)
-        return snippets.to(self._hardware.dtype).transpose(1, 2)
+        return snippets.to(self.hardware.dtype).transpose(1, 2)
 
     def _loss(self, snippets: Tensor, classes: Tensor, blend: Tensor) -> Tensor:
-        with self._hardware.autocast():
+        with self.hardware.autocast():
             logits = self.network(snippets)
         target = targets(classes, self.network.gestures, self._recipe.label_smoothing)
         loss = summed_loss(logits.float(), mixup(target, blend), self._recipe.frame_weights)

@@ -57,7 +57,8 @@ def fit_temporal(
         round_losses = _on_whole_videos(model, examples, gestures, training, random)
     losses = torch.zeros(rounds, device=device)
     # Autotuning would start anew for every length of video.
-    with torch.backends.cudnn.flags(enabled=True, benchmark=False):
+    cudnn = torch.backends.cudnn
+    with cudnn.flags(enabled=True, benchmark=False, allow_tf32=cudnn.allow_tf32):
         for number in range(rounds):
             losses[number] = next(round_losses)
             report((number + 1) / rounds)

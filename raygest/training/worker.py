@@ -8,7 +8,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from raygest.data.batches import Loader, in_process
-from raygest.device import Hardware
+from raygest.device.hardware import Hardware
 
 T = TypeVar("T")
 
@@ -32,11 +32,6 @@ class ProcessGroup:
         """Whether this is the worker that writes files and reports."""
         return self.rank == 0
 
-    @property
-    def can_be_graphed(self) -> bool:
-        """Whether a CUDA graph can record its messages. gloo's go through the host."""
-        return self.size == 1 or dist.get_backend() == "nccl"
-
     def sum_in_place(self, tensors: list[Tensor]) -> None:
         """Sums dense tensors over all workers, in one message."""
         if self.size == 1:
@@ -45,7 +40,8 @@ class ProcessGroup:
         joined = torch.cat(in_memory_order)
         dist.all_reduce(joined)
         sums = joined.split([tensor.numel() for tensor in tensors])
-        torch._foreach_copy_(in_memory_order, list(sums))
+        for tensor, total in zip(in_memory_order, sums, strict=True):
+            tensor.copy_(total)
 
     def gather(self, value: T) -> list[T]:
         """Every worker's value, by rank."""

@@ -8,6 +8,7 @@ from typing import Any
 from raygest.config import Recipe, load_recipe, recipe_names
 from raygest.data.dataset import Dataset, read_dataset
 from raygest.data.store_upkeep import require_room, store_bytes
+from raygest.device.choice import is_cpu_only
 from raygest.distributed.environment import has_cluster
 from raygest.errors import InputError
 
@@ -52,7 +53,7 @@ def describe(dataset: Dataset, recipe: Recipe) -> dict[str, Any]:
 
 def _recipe_with(keys: Mapping[str, Any]) -> Recipe:
     """The default recipe with these keys. NVIDIA's tool shows a GPU without importing torch."""
-    if not has_cluster() and not shutil.which("nvidia-smi"):
+    if is_cpu_only() or not (has_cluster() or shutil.which("nvidia-smi")):
         with suppress(InputError):
             light = load_recipe("light").updated(keys)
             if light.network == "light":

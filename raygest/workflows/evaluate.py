@@ -108,7 +108,7 @@ class _VideoPredictor:
         torch.set_num_threads(self.threads)
         return Model.read(self.videos.run.path("model"))
 
-    def __call__(self, recording: Recording) -> None:
+    def __call__(self, recording: Recording) -> dict[str, int]:
         model = self.model
         with recording.opened() as path:
             frames = decode(path, recording.video, model.recipe.decoder, self.threads)
@@ -117,6 +117,7 @@ class _VideoPredictor:
         storage.write_bytes(self.videos.segments(recording), as_spreadsheet(segments).encode())
         predictions = model.predictions(recording.name, video.outputs, video.frames, video.seconds)
         storage.write_table(self.videos.predictions(recording), predictions)
+        return {"frames": video.outputs.frames}
 
 
 def _predict_missing(

@@ -86,4 +86,12 @@ def _train(context: RunContext, missing: Sequence[FoldRun], fold_runs: Sequence[
         jobs = jobs_for(missing, display)
         display.say(f"Training {counted(len(jobs), 'model')}, {placement}.")
         watcher = FoldWatcher(missing, jobs, context.recorder, display)
-        run_as_trials(train_fold, jobs, placement, scratch=context.run.path("ray"), watch=watcher)
+        run_as_trials(
+            train_fold,
+            jobs,
+            placement,
+            scratch=context.run.path("ray"),
+            watch=watcher,
+            say=display.say,
+            callbacks=context.study.callbacks,
+        )

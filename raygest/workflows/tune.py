@@ -6,7 +6,7 @@ search, on all users, chooses the recipe of the final model. A plain search is t
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from raygest.config import Recipe
@@ -14,7 +14,7 @@ from raygest.data.folds import Fold, grouped_folds
 from raygest.data.provenance import fingerprints_of
 from raygest.decoding.modes import require_known
 from raygest.distributed.cluster import connected
-from raygest.distributed.placement import step_bytes
+from raygest.distributed.planning import step_bytes
 from raygest.distributed.search import Candidate, Searches, run_searches
 from raygest.errors import InputError, RaygestError
 from raygest.metrics.scores import TITLES, headline_mode
@@ -59,7 +59,7 @@ def tune(study: Study, search: Search, display: Display) -> None:
         choices = {}
         for fold in [*context.folds, context.everyone]:
             recipe = winners.get(fold, winners[context.everyone])
-            choices[fold] = (recipe, prepare(recipe, [fold], study.workers))
+            choices[fold] = (recipe, searcher.initial_weights[recipe.init])
         records = [partial(searcher.record, candidate) for candidate in searcher.candidates()]
         train_and_score(context, choices, records)
 
@@ -82,6 +82,13 @@ class _Searcher:
             name: {candidate.number: candidate for candidate in files.read_candidates()}
             for name, files in self._files.items()
         }
+
+    @cached_property
+    def initial_weights(self) -> dict[str, InitialWeights | None]:
+        """By each `init` that a candidate can have."""
+        context = self._context
+        others = _other_weights(self._space, context.recipe, context.folds, context.study.workers)
+        return {context.recipe.init: context.initial_weights} | others
 
     def cost(self) -> str:
         searches = counted(len(self._scopes), "search", "searches")
@@ -136,7 +143,7 @@ class _Searcher:
         run_searches(
             searches,
             evaluate=partial(_scores, scorer, self._inner_folds, self._metric),
-            trials_at_once=scorer.placement.trials,
+            placement=scorer.placement,
             scratch=context.run.path("ray"),
             watch=self._watch,
         )
@@ -153,10 +160,9 @@ class _Searcher:
             root=context.run.location,
             display=context.display,
         )
-        other_weights = _other_weights(self._space, recipe, context.folds, workers)
         return CandidateScorer(
             recipe=recipe,
-            initial_weights={recipe.init: context.initial_weights} | other_weights,
+            initial_weights=self.initial_weights,
             stored=fill_store(recordings, recipe, context.display),
             placement=placement,
             folder=context.run.path("search", "trials"),

@@ -26,11 +26,11 @@ from raygest.distributed.placement import Placement
 from raygest.distributed.data import map_videos
 
 def work(recording):
-    return os._exit(1) if recording.user == "B" else 1 / 0 if recording.user == "C" else "done"
+    return os._exit(1) if recording.user == "B" else 1 / 0 if recording.user == "C" else {"done": 1}
 
 with connected():
     results = map_videos(work, read_dataset(sys.argv[1]).recordings, %s)
-    outcomes = {r.name: str(outcome) for r, outcome in results}
+    outcomes = {r.name: repr(outcome) for r, outcome in results}
 print(json.dumps(outcomes))
 """
 
@@ -116,9 +116,10 @@ def test_a_video_that_kills_its_process_is_named_and_the_others_are_done(head, m
         [sys.executable, "-c", POISONED % how, manifest], env=head.variables, text=True
     )
     outcomes = json.loads(printed.splitlines()[-1])
+    assert outcomes["B1"].startswith("RaygestError")  # Not the user's bad input.
     assert "B1.mp4: the process that read it died 3 times" in outcomes.pop("B1")
     assert "C1.mp4: failed with ZeroDivisionError" in outcomes.pop("C1")
-    assert outcomes == {"A1": "done", "D1": "done"}
+    assert outcomes == {"A1": "{'done': 1}", "D1": "{'done': 1}"}
 
 
 def test_the_local_services_start_and_stop(tmp_path):

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 
-from raygest.device import Hardware
+from raygest.device.hardware import Hardware
 from raygest.models.ops.norm import BatchNorm
 from raygest.models.ops.stem import folded_stem, norm_and_pool
 from tests.support.numerics import (

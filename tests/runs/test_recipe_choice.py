@@ -3,7 +3,7 @@ import torch
 
 from raygest import storage
 from raygest.config import load_recipe
-from raygest.device import has_usable_gpu
+from raygest.device.hardware import has_usable_gpu
 from raygest.runs import recipe_choice
 from raygest.runs.folder import claim
 from raygest.runs.recipe_choice import choice_with_a_run, recipe_choices

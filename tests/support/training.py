@@ -21,7 +21,8 @@ from raygest.data.folds import make_folds
 from raygest.data.store import ensure_stored
 from raygest.data.video import decode
 from raygest.decoding.modes import Route
-from raygest.device import Hardware
+from raygest.device.hardware import Hardware
+from raygest.device.upload import upload
 from raygest.inference.model import Model
 from raygest.models.networks import network_type
 from raygest.models.weights import new_network
@@ -132,16 +133,22 @@ def batches_of(job, rows, first_step=0):
     )
 
 
+def compile_with(compile_function, backend, function, *, options, **others):
+    options = options if backend == "inductor" else None
+    return compile_function(function, backend=backend, options=options, **others)
+
+
 def take_steps(job, hardware, count, backend="inductor", stock=False):
     """The first steps of a job, on this worker's rows."""
     group, recipe = ProcessGroup.current(), job.recipe
     torch.manual_seed(0)
-    with patch("torch.compile", partial(torch.compile, backend=backend)):
+    torch.compiler.reset()
+    with patch("torch.compile", partial(compile_with, torch.compile, backend)):
         step = Step(new_network(recipe, len(job.gestures)), recipe, hardware, group)
     for module in step.network.modules():
         module.stock = stock
     blocks = batches_of(job, worker_rows(recipe.batch_size, group.rank, group.size))
-    batches = islice(hardware.upload(steps_of(in_process(blocks))), count)
+    batches = islice(upload(steps_of(in_process(blocks)), hardware.device), count)
     losses = [float(step(batch, recipe.learning_rate)) for batch in batches]
     return SimpleNamespace(
         losses=losses,

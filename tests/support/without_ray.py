@@ -28,7 +28,7 @@ def leave_out_ray(monkeypatch):
     def map_videos(function, recordings, **options):
         return [(recording, function(recording)) for recording in recordings]
 
-    def run_as_trials(function, jobs, placement, *, scratch, watch):
+    def run_as_trials(function, jobs, placement, *, watch, **options):
         for make_job in jobs.values():
             function(make_job(), Worker(CPU, ProcessGroup.current()), watch)
 

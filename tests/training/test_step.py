@@ -1,4 +1,6 @@
 import dataclasses
+from functools import partial
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -6,8 +8,9 @@ import torch
 import torch.nn.functional as F
 
 from raygest.config import load_recipe
-from raygest.device import Hardware
+from raygest.device.hardware import Hardware
 from raygest.models.normalisation import IMAGENET
+from raygest.models.ops.stem import folded_stem
 from raygest.training.augmentation import jitter_colour, mixup, warp
 from raygest.training.step import learning_rate, summed_loss, targets
 from tests.support.numerics import relative_error
@@ -55,7 +58,7 @@ def test_mixup_blends_neighbours():
     [(6, torch.float32, False), (7, torch.float16, False), (9, torch.bfloat16, True)],
 )
 def test_a_gpu_gets_the_best_that_it_supports(generation, dtype, compiled, monkeypatch):
-    monkeypatch.setattr("raygest.device.triton_can_build", lambda: True)
+    monkeypatch.setattr("raygest.device.hardware.triton_can_build", lambda: True)
     hardware = Hardware.for_gpu(torch.device("cuda"), generation, "auto")
     assert (hardware.dtype, hardware.compiled, hardware.folded_stem) == (dtype, compiled, True)
 
@@ -87,12 +90,39 @@ def test_the_gpus_path_follows_the_plain_one_on_the_cpu(manifest, tmp_path):
         assert result.graph_breaks == 0
 
 
-@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
-def test_half_precision_follows_the_plain_path(manifest, tmp_path, dtype):
-    job = fold_job(manifest, tmp_path / "fold")
-    half = take_steps(job, dataclasses.replace(CPU, dtype=dtype, folded_stem=True), 2)
-    assert np.isfinite(half.losses).all()
-    assert half.losses[0] == pytest.approx(take_steps(job, CPU, 1).losses[0], rel=0.1)
+def half_precision_errors(job, dtype):
+    """In the gradients and in the weights' change. fp16 skips steps until its loss scale fits."""
+    half = dataclasses.replace(CPU, dtype=dtype, folded_stem=True)
+    start = take_steps(job, CPU, 0)
+
+    def flat(tensors):
+        return torch.cat([tensors[name].flatten() for name in start.gradients])
+
+    with patch("torch.amp.GradScaler", partial(torch.amp.GradScaler, init_scale=256)):
+        first = take_steps(job, half, 1)
+    plain = take_steps(job, CPU, 1)
+    change = flat(first.state) - flat(start.state)
+    assert first.losses == pytest.approx(plain.losses, rel=2e-2)
+    return (
+        relative_error(flat(first.gradients), flat(plain.gradients)),
+        relative_error(change, flat(plain.state) - flat(start.state)),
+    )
+
+
+@pytest.mark.parametrize(
+    ("dtype", "most"), [(torch.bfloat16, (0.5, 0.8)), (torch.float16, (0.2, 0.5))]
+)
+def test_half_precision_follows_the_plain_path(manifest, tmp_path, dtype, most, monkeypatch):
+    """Adam's first change is the gradient's sign. With no update at all, its error is 1."""
+    job = fold_job(manifest, tmp_path / "fold", TINY.updated({"size": 32, "width": 8}))
+    errors = half_precision_errors(job, dtype)
+    assert np.less(errors, most).all(), errors
+
+    def stem_with_a_wrong_gradient(x, weight, norm):
+        return folded_stem(x, 2 * weight.detach() - weight, norm)
+
+    monkeypatch.setattr("raygest.models.resnet3d.folded_stem", stem_with_a_wrong_gradient)
+    assert half_precision_errors(job, dtype)[0] > most[0]
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -107,8 +137,7 @@ def test_a_compiled_graph_follows_the_plain_path(manifest, tmp_path, kernels):
         return torch.cat([tensors[name].cpu().flatten() for name in start.gradients])
 
     start = take_steps(job, CPU, 0)
-    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-        first, tenth = take_steps(job, gpu, 1), take_steps(job, gpu, 10)
+    first, tenth = take_steps(job, gpu, 1), take_steps(job, gpu, 10)
     plain_first, plain_tenth = take_steps(job, CPU, 1), take_steps(job, CPU, 10)
     assert relative_error(flat(first.gradients), flat(plain_first.gradients)) < 2e-2
     change = flat(tenth.state) - flat(start.state)
