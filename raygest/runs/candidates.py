@@ -19,6 +19,7 @@ from raygest.errors import InputError, RecipeError
 from raygest.metrics.tables import VideoScores, means_by
 from raygest.runs.display import Display
 from raygest.runs.folds import FoldRun
+from raygest.runs.growth import VERDICT
 from raygest.runs.inputs import fill_store, prepare, recordings_of, require_runnable
 from raygest.space import require_searchable
 from raygest.storage.tensors import read_tensors
@@ -77,7 +78,7 @@ class CandidateScorer:
         return weights
 
     def _train(self, fold_run: FoldRun, stored: Mapping[str, StoredVideo]) -> None:
-        verdict = storage.join(fold_run.folder, "failed.txt")
+        verdict = storage.join(fold_run.folder, VERDICT)
         if storage.is_file(verdict):
             raise RecipeError(storage.read_text(verdict))
         try:

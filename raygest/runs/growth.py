@@ -8,6 +8,7 @@ from raygest import storage
 from raygest.training.status import RECORD
 
 EXTENT = ("folds", "repeats", "users_on_both_sides")  # The last follows from the folds.
+VERDICT = "failed.txt"  # Stands for the record of a fold that its candidate cannot train.
 SEARCH_FOLDERS = ("search", "winners")
 
 
@@ -32,10 +33,11 @@ def copy_finished_work(source: str, target: str) -> bool:
     names = [PurePath(name) for name in storage.list_files(source)]
     names = [name for name in names if name.parts[0] in ("folds", "final", *SEARCH_FOLDERS)]
     present = set(map(PurePath, storage.list_files(target)))
-    records = [name for name in names if name.name == RECORD and name not in present]
+    records = [name for name in names if name.name in (RECORD, VERDICT) and name not in present]
+    marks = set(records)
     finished = {record.parent for record in records}
-    searches = [name for name in names if name.parent.name in SEARCH_FOLDERS]
-    work = [name for name in names if finished.intersection(name.parents) and name.name != RECORD]
+    searches = [name for name in names if str(name.parent) in SEARCH_FOLDERS]
+    work = [name for name in names if finished.intersection(name.parents) and name not in marks]
     for name in [*searches, *work, *records]:
         if not name.name.startswith("."):
             storage.duplicate(storage.join(source, str(name)), storage.join(target, str(name)))

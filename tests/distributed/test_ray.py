@@ -55,6 +55,35 @@ with connected():
     assert [block["pixels"].max() for block in blocks] == list(range(11))
     assert all(block["pid"][0] != os.getpid() for block in blocks[1:])
 """
+PRUNING = """
+import json, sys
+from raygest.distributed.cluster import connected
+from raygest.distributed.placement import Placement
+from raygest.distributed.search import Searches, run_searches
+from raygest.space import read_space
+
+def evaluate(search, settings):
+    yield from [settings["epochs"] * (100 if search == "easy" else 1)] * 4
+
+folds_scored = {}
+
+def watch(candidate, has_ended):
+    folds_scored[f"{candidate.search} {candidate.settings['epochs']}"] = len(candidate.scores)
+
+preset = [{"epochs": epochs} for epochs in (5, 1, 9)]
+searches = Searches(
+    space=read_space(sys.argv[1]),
+    inner_folds={"easy": 4, "hard": 4},
+    candidates=3,
+    at_once=1,
+    preset={"easy": preset, "hard": preset},
+    prunes=True,
+    seed=0,
+)
+with connected():
+    run_searches(searches, evaluate, Placement(1, 1, 1), sys.argv[2], watch)
+print(json.dumps(folds_scored))
+"""
 
 
 def test_no_private_part_of_ray_or_torch_is_used():
@@ -89,6 +118,16 @@ def test_blocks_come_in_order_though_a_loader_dies(head, tmp_path):
     job = [sys.executable, "-c", BLOCKS_IN_ORDER, tmp_path / "died"]
     subprocess.run(job, env=head.variables, check=True)
     assert (tmp_path / "died").exists()
+
+
+@pytest.mark.ray
+def test_asha_drops_a_candidate_that_is_weak_within_its_own_search(head, tmp_path):
+    (tmp_path / "space.toml").write_text("epochs = [5, 1, 9]")
+    job = [sys.executable, "-c", PRUNING, tmp_path / "space.toml", tmp_path / "scratch"]
+    printed = subprocess.check_output(job, env=head.variables, text=True)
+    folds_scored = json.loads(printed.splitlines()[-1])
+    for search in ("easy", "hard"):
+        assert [folds_scored[f"{search} {epochs}"] for epochs in (5, 1, 9)] == [4, 1, 4]
 
 
 @pytest.fixture(scope="module")

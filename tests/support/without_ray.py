@@ -4,11 +4,13 @@ import json
 from contextlib import nullcontext
 from pathlib import Path
 
+from raygest.distributed import search
 from raygest.distributed.placement import Placement
+from raygest.runs import candidates
 from raygest.runs.display import Display
 from raygest.runs.study import Study
 from raygest.training.worker import ProcessGroup, Worker
-from raygest.workflows import evaluate, louo
+from raygest.workflows import evaluate, louo, tune
 from tests.support.training import CPU, TINY_SETTINGS
 
 
@@ -32,7 +34,25 @@ def leave_out_ray(monkeypatch):
         for make_job in jobs.values():
             function(make_job(), Worker(CPU, ProcessGroup.current()), watch)
 
-    for workflow in (louo, evaluate):
+    def run_on_workers(work, placement):
+        function, make_job = work
+        function(make_job(), Worker(CPU))
+
+    def fold_works(function, jobs):
+        return [(function, make_job) for make_job in jobs.values()]
+
+    def run_searches(searches, evaluate, placement, scratch, watch):
+        searcher = search._OptunaForEach(searches, 1, watch)
+        while isinstance(config := searcher.suggest("trial"), dict):
+            for fold, score in enumerate(evaluate(config["search"], config["settings"]), 1):
+                result = {"score": score, "inner_fold": fold, "error": ""}
+                searcher.on_trial_result("trial", result)
+            searcher.on_trial_complete("trial", result)
+
+    monkeypatch.setattr(candidates, "run_on_workers", run_on_workers)
+    monkeypatch.setattr(candidates, "fold_works", fold_works)
+    monkeypatch.setattr(tune, "run_searches", run_searches)
+    for workflow in (louo, evaluate, tune):
         monkeypatch.setattr(workflow, "connected", nullcontext)
         monkeypatch.setattr(workflow, "placement_for", lambda *_, **__: Placement(1, 1, 1))
     monkeypatch.setattr(evaluate, "map_videos", map_videos)
@@ -44,6 +64,15 @@ def run_louo(data, settings=(), **options):
     options = {"folds": ["A"], "recipe": "demo"} | options
     listener = Listener()
     louo.louo(Study(data=str(data), settings=[*TINY_SETTINGS, *settings], **options), listener)
+    return listener
+
+
+def run_tune(data, space, **options):
+    listener = Listener()
+    study = Study(
+        data=str(data), settings=TINY_SETTINGS, **{"folds": ["A"], "recipe": "demo"} | options
+    )
+    tune.tune(study, tune.Search(space=str(space), candidates=2, inner_folds=2), listener)
     return listener
 
 
