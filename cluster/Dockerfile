@@ -1,5 +1,5 @@
 # From the repository's root: docker build --file cluster/Dockerfile --tag IMAGE .
-FROM python:3.12-slim-bookworm
+FROM python:3.14-slim-bookworm
 
 # torch's wheels bring CUDA, and Triton needs a C compiler. KubeRay's probes use wget.
 RUN apt-get update \
