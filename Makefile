@@ -1,7 +1,8 @@
 PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
+SIDE_BY_SIDE := OMP_NUM_THREADS=1 $(BIN)/pytest -n logical --maxprocesses 4 --dist loadfile
 
-.PHONY: setup demo test test-cluster lint
+.PHONY: setup demo test test-unit test-cluster lint
 
 setup: .venv/installed
 
@@ -13,8 +14,11 @@ setup: .venv/installed
 demo: setup
 	RAYGEST_DATA= $(BIN)/raygest louo --recipe demo
 
-test: setup
-	OMP_NUM_THREADS=1 $(BIN)/pytest -m 'not slow and not ray' -n logical --maxprocesses 4 --dist loadfile
+test-unit: setup
+	$(SIDE_BY_SIDE) -m 'not integration and not slow and not ray'
+
+test: test-unit
+	$(SIDE_BY_SIDE) -m 'integration and not slow and not ray'
 	$(BIN)/pytest -m 'ray and not slow'
 
 test-cluster: setup

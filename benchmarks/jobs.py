@@ -1,5 +1,6 @@
 """Whole commands, each in a process of its own."""
 
+import gc
 import json
 import os
 import subprocess
@@ -83,6 +84,7 @@ def study(bench: Bench) -> list[Row]:
 
 def raygest(bench: Bench, *arguments: object) -> Cost:
     """Runs a command from a cold start, with a home of its own."""
+    gc.collect()
     torch.cuda.empty_cache()
     command = [sys.executable, "-m", "raygest", *map(str, arguments)]
     home = str(bench.scratch / "home")

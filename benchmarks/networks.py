@@ -1,5 +1,6 @@
 """The networks and the frame store against stock PyTorch and PyAV. These need no Ray."""
 
+import gc
 import os
 from collections.abc import Callable
 from functools import partial
@@ -23,7 +24,7 @@ from raygest.inference.predictor import Predictor
 from raygest.models.hmm import DurationHmm
 from raygest.models.normalisation import IMAGENET
 from raygest.models.weights import new_network
-from raygest.training.step import Step
+from raygest.training.fallback import fastest_step
 from raygest.training.worker import ProcessGroup
 
 UNTRAINED_HMM = DurationHmm.learn([np.arange(CLASSES)], CLASSES)
@@ -39,6 +40,7 @@ def training(bench: Bench) -> list[Row]:
     for kernels in ("torch", "triton") if bench.hardware.compiled else ("torch",):
         title = f"raygest, kernels={kernels}"
         if bench.hardware.is_gpu:
+            gc.collect()
             torch.cuda.empty_cache()
             torch.cuda.reset_peak_memory_stats()
         ours[title] = batch / bench.time(bare_step(bench, kernels), burst=10)
@@ -130,7 +132,7 @@ def bare_step(bench: Bench, kernels: str) -> Callable[[], torch.Tensor]:
         rows=np.arange(recipe.batch_size),
     )
     batch = next(upload(steps_of(in_process(source)), bench.hardware.device))
-    step = Step(network, recipe, bench.hardware, ProcessGroup())
+    step = fastest_step(network, recipe, bench.hardware, ProcessGroup(), batch=batch, note=print)
     return partial(step, batch, rate=1e-4)
 
 

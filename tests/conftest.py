@@ -26,6 +26,13 @@ if not shutil.which("nvidia-smi"):
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 
+INTEGRATION_FIXTURES = {"browser", "head", "reference", "s3_server", "trained", "without_ray"}
+
+
+def pytest_itemcollected(item):
+    if INTEGRATION_FIXTURES.intersection(item.fixturenames):
+        item.add_marker(pytest.mark.integration)
+
 
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch):

@@ -64,5 +64,14 @@ class Graphed:
     def _capture(self, graph: torch.cuda.CUDAGraph, work: Callable[[], Any]) -> None:
         # The thread that uploads batches goes on allocating during the capture.
         capture = torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local")
-        with torch.cuda.stream(self._stream), capture:  # A broken capture would stay on its stream.
-            self._result = work()
+        errors: list[Exception] = []
+        try:
+            with torch.cuda.stream(self._stream), capture:  # A broken one would stay on its stream.
+                try:
+                    self._result = work()
+                except Exception as error:
+                    errors.append(error)
+        except RuntimeError as error:  # The end of a broken capture only says that it was broken.
+            errors.append(error)
+        if errors:
+            raise errors[0]

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from raygest.device.choice import is_cpu_only
+from raygest.device.choice import PATHS, fastest_path_allowed, is_cpu_only
 from raygest.errors import GpuInUse, OutOfMemory, RaygestError
 
 GIB = 1 << 30
@@ -45,7 +45,7 @@ class Hardware:
         if precision == "fp32":
             torch.backends.cudnn.allow_tf32 = False
         generation, _ = torch.cuda.get_device_capability(device)
-        return cls.for_gpu(device, generation, precision)
+        return cls.for_gpu(device, generation, precision).at_most(fastest_path_allowed())
 
     @classmethod
     def for_gpu(cls, device: torch.device, generation: int, precision: str) -> "Hardware":
@@ -99,6 +99,13 @@ class Hardware:
             return replace(self, graphed=False)
         return self.plain()
 
+    def at_most(self, path: str) -> "Hardware":
+        """The same on its first path that is no faster than the named one."""
+        hardware = self
+        while PATHS.index(hardware.path) < PATHS.index(path):
+            hardware = hardware.slower()
+        return hardware
+
     def stepping_down(self, work: str, reason: str) -> str:
         """The line that tells the user why some work takes the next path down."""
         return f"{work} falls back from the {self.path} path to {self.slower().path}: {reason}"
@@ -120,12 +127,13 @@ class Hardware:
             raise OutOfMemory(f"{self}: too little memory for {need}") from None
 
     def _taken_gib(self) -> float:
-        """The GPU memory that other processes hold."""
-        if not self.is_gpu:
+        """What other processes hold of the GPU, if this one has no cap and yet holds less."""
+        if not self.is_gpu or torch.cuda.get_per_process_memory_fraction(self.device) < 1:
             return 0
         free, total = torch.cuda.mem_get_info(self.device)
-        taken = total - free - torch.cuda.memory_reserved(self.device)
-        return taken / GIB if taken > CUDA_CONTEXT_BYTES else 0
+        own = torch.cuda.memory_reserved(self.device) + CUDA_CONTEXT_BYTES
+        taken = total - free - own
+        return taken / GIB if taken > own else 0
 
     def autocast(self) -> AbstractContextManager[Any]:
         """Mixed precision, if the precision is 16 bits."""
@@ -138,6 +146,12 @@ class Hardware:
         if not self.compiled:
             return function
         return torch.compile(function, dynamic=False, options={"fallback_random": True})
+
+
+def without_autotuning() -> AbstractContextManager[None]:
+    """For shapes that cuDNN meets too seldom to repay trying all of its kernels."""
+    cudnn = torch.backends.cudnn
+    return cudnn.flags(enabled=True, benchmark=False, allow_tf32=cudnn.allow_tf32)
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -15,7 +15,12 @@ from raygest.distributed import environment
 from raygest.errors import InputError, RaygestError, one_line
 
 # No secrets are passed on, since a runtime environment is shown in Ray's logs.
-PASSED_ON = ("RAYGEST_CACHE_GIB", "RAYGEST_CHECKPOINT_SECONDS", "RAYGEST_DEVICE")
+PASSED_ON = (
+    "RAYGEST_CACHE_GIB",
+    "RAYGEST_CHECKPOINT_SECONDS",
+    "RAYGEST_DEVICE",
+    "RAYGEST_GPU_PATH",
+)
 # In bytes. Ray's sockets lie 84 bytes below the folder, and their paths cannot pass 103.
 LONGEST_TEMPORARY_FOLDER = 19
 

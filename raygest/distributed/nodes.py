@@ -10,7 +10,7 @@ from typing import TypeVar
 import ray
 
 from raygest import storage
-from raygest.device.choice import is_cpu_only
+from raygest.device.choice import fastest_path_allowed, is_cpu_only
 from raygest.distributed import environment
 from raygest.distributed.placement import GIB, Node, Placement
 from raygest.errors import InputError
@@ -29,6 +29,7 @@ def survey(folders: Sequence[str], files: Sequence[str], say: Callable[[str], No
     If the cluster can have GPUs, this waits for the first of them rather than settle for the
     head's CPUs.
     """
+    fastest_path_allowed()  # A misspelt one is refused before any GPU is taken.
     if not stated_gpus() and not ray.cluster_resources().get("CPU"):
         _run_on_node_with("CPU", lambda: None, say)
     gpu_memory = 0

@@ -5,6 +5,7 @@ import json
 import tempfile
 import threading
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Self
@@ -33,19 +34,22 @@ class Reports:
         self._status = Status(folder)
         self._reported_checkpoint: str | None = None
         self._ended = threading.Event()
-        self._thread = threading.Thread(target=self._report_until_the_end, daemon=True)
+        self._thread = ThreadPoolExecutor(1)
 
     def __enter__(self) -> Self:
-        self._thread.start()
+        self._reporting = self._thread.submit(self._report_until_the_end)
+        self._thread.shutdown(wait=False)
         return self
 
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
         self._ended.set()
         if error_type is None:  # Otherwise the other workers may never answer.
-            self._thread.join()
+            self._reporting.result()
 
     def notify(self, status: Status) -> None:
-        """Takes this worker's newest status."""
+        """Takes this worker's newest status. It raises what ended the reports, if anything did."""
+        if self._reporting.done():
+            self._reporting.result()
         self._status = copy.copy(status)
         self._status.shares = dict(status.shares)
         self._status.curves = dict(status.curves)

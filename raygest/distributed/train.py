@@ -4,6 +4,7 @@ Ray imports this module in each trial and each controller, so it does without to
 """
 
 import os
+import time
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -21,6 +22,7 @@ from raygest.errors import GpuInUse, OutOfMemory, RaygestError, one_line
 from raygest.training.status import finished_fold
 
 ATTEMPTS = 4
+RETRY_PAUSE_SECONDS = 5
 
 
 class Crashed(RaygestError):
@@ -46,7 +48,7 @@ def run_on_workers(
     is_sharing = placement.workers == 1 and 0 < placement.gpus < 1
     try:
         _fit(work, placement, callbacks)
-    except (OutOfMemory, GpuInUse):
+    except OutOfMemory:
         if not is_sharing:
             raise
         _fit(work, replace(placement, gpus=1), callbacks)
@@ -105,7 +107,7 @@ def _trainer(
             failure_config=failures,
             logging_config=ray.train.LoggingConfig(log_level="WARNING"),  # INFO has each report.
             checkpoint_config=ray.train.CheckpointConfig(num_to_keep=2),
-            callbacks=[_NoRetryOfOwnErrors(), *callbacks],  # type: ignore[list-item]
+            callbacks=[_BeforeRetry(), *callbacks],  # type: ignore[list-item]
         ),
     )
 
@@ -121,14 +123,17 @@ def _train_loop(config: dict[str, Any]) -> None:
     work_on(config["work"], placement)
 
 
-class _NoRetryOfOwnErrors(ray.train.UserCallback):
-    """Ends a run whose worker raised one of raygest's errors, which a retry would only repeat."""
+class _BeforeRetry(ray.train.UserCallback):
+    """Ends a run whose worker raised one of raygest's errors, which a retry would repeat."""
 
     def after_exception(self, run_context: Any, worker_exceptions: dict[int, Exception]) -> None:
         for rank, error in worker_exceptions.items():
-            if isinstance(error, RaygestError):
+            may_pass = isinstance(error, GpuInUse)
+            if isinstance(error, RaygestError) and not may_pass:
                 raise error
             print(f"Worker {rank} failed: {error}")
+        # If the whole job is dying, a retry at once would reserve its GPUs anew, and for ever.
+        time.sleep(RETRY_PAUSE_SECONDS)
 
 
 class _NoProcessGroup(Backend):

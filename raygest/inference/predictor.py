@@ -4,6 +4,7 @@ import itertools
 import logging
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -50,7 +51,6 @@ class Predictor:
         with self._needing_memory():
             self._network = network.sliding(recipe, hardware).to(hardware.device, hardware.dtype)
         self._note = note
-        self._forward = self._on_its_path()
 
     def whole(
         self,
@@ -98,7 +98,8 @@ class Predictor:
             probabilities, features = self._forward_or_slower(pixels)
             return Outputs(probabilities[:count].cpu().numpy(), features[:count].cpu().numpy())
 
-    def _on_its_path(self) -> Callable[..., tuple[Tensor, Tensor]]:
+    @cached_property
+    def _forward(self) -> Callable[..., tuple[Tensor, Tensor]]:
         forward = self._hardware.compile(self._answers)
         return Graphed(forward) if self._hardware.graphed else forward
 
@@ -112,7 +113,7 @@ class Predictor:
                     raise
                 self._note(self._hardware.stepping_down("prediction", one_line(error)))
             self._hardware = self._hardware.slower()
-            self._forward = self._on_its_path()
+            vars(self).pop("_forward", None)
         return self._forward(pixels=pixels)
 
     def _answers(self, pixels: Tensor) -> tuple[Tensor, Tensor]:

@@ -51,6 +51,17 @@ def summed_loss(logits: Tensor, target: Tensor, frame_weights: str) -> Tensor:
     return -(logits.log_softmax(1) * target * weights).sum() / weights.sum()
 
 
+def for_training(hardware: Hardware, group: ProcessGroup) -> Hardware:
+    """The hardware, without its graph if a step cannot be one.
+
+    fp16's scaler reads from the device. A replayed all-reduce would escape NCCL's watchdog, so a
+    stalled network would hang the job for ever.
+    """
+    if hardware.dtype == torch.float16 or group.size > 1:
+        return replace(hardware, graphed=False)
+    return hardware
+
+
 class Step:
     """Trains a network in place. Each worker passes its own rows of the global batch."""
 
@@ -59,16 +70,13 @@ class Step:
     ) -> None:
         if group.size > 1:
             share_statistics(network)
-        needs_scaling = hardware.dtype == torch.float16
-        # The scaler reads from the device. A replayed all-reduce would escape NCCL's watchdog, so
-        # a stalled network would hang the job for ever.
-        if needs_scaling or group.size > 1:
-            hardware = replace(hardware, graphed=False)
+        hardware = for_training(hardware, group)
         self.network = network.to(hardware.device).train()
         self.network.prepare_for_training(recipe, hardware)
         self._recipe = recipe
         self.hardware = hardware
         self._group = group
+        needs_scaling = hardware.dtype == torch.float16
         self._scaler = torch.amp.GradScaler(hardware.device.type, enabled=needs_scaling)
         self._rate = torch.zeros((), device=hardware.device)
         self.optimiser = torch.optim.AdamW(

@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from raygest.data.plan import IGNORED
+from raygest.device.hardware import without_autotuning
 from raygest.models.temporal import OnWholeVideos, OnWindows, TemporalModel
 from raygest.training.curves import Curve, curve_of
 from raygest.training.step import warm_cosine
@@ -56,9 +57,7 @@ def fit_temporal(
         rounds = math.ceil(effort * training.epochs)
         round_losses = _on_whole_videos(model, examples, gestures, training, random)
     losses = torch.zeros(rounds, device=device)
-    # Autotuning would start anew for every length of video.
-    cudnn = torch.backends.cudnn
-    with cudnn.flags(enabled=True, benchmark=False, allow_tf32=cudnn.allow_tf32):
+    with without_autotuning():  # It would start anew for every length of video.
         for number in range(rounds):
             losses[number] = next(round_losses)
             report((number + 1) / rounds)

@@ -105,11 +105,12 @@ class _Searcher:
 
     def winners(self) -> dict[Fold, Recipe]:
         """The recipe that each search chose. It runs them, unless an earlier attempt did."""
-        if not all(files.has_winner() for files in self._files.values()):
+        unfinished = [scope for scope in self._scopes if not self._files[scope.name].has_winner()]
+        if unfinished:  # A winner stays, as a model may have been trained with it.
             self._context.display.stage("Starting Ray")
             with connected():
-                self._run()
-            for scope in self._scopes:
+                self._run([scope.name for scope in unfinished])
+            for scope in unfinished:
                 self._write_winner(scope)
         return {scope: self._files[scope.name].read_winner() for scope in self._scopes}
 
@@ -126,20 +127,20 @@ class _Searcher:
     def _trainings(self) -> int:
         return self._count * sum(map(len, self._inner_folds.values()))
 
-    def _run(self) -> None:
+    def _run(self, names: Sequence[str]) -> None:
         context = self._context
         at_once = self._count if self._search.plain or self._search.grid else 1
         scorer = self._scorer(trials=len(self._scopes) * at_once)
         searches = Searches(
             space=self._space,
-            inner_folds={name: len(folds) for name, folds in self._inner_folds.items()},
+            inner_folds={name: len(self._inner_folds[name]) for name in names},
             candidates=self._count,
             at_once=at_once,
-            preset={name: self._preset(name) for name in self._inner_folds},
+            preset={name: self._preset(name) for name in names},
             prunes=not self._search.grid,
             seed=context.recipe.seed,
         )
-        context.display.stage("Searching", self._trainings())
+        context.display.stage("Searching", self._count * sum(searches.inner_folds.values()))
         run_searches(
             searches,
             evaluate=partial(_scores, scorer, self._inner_folds, self._metric),

@@ -1,5 +1,6 @@
 """The GPU's paths and the steps down from them, on an emulated graph and on any real GPU."""
 
+import copy
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -111,11 +112,15 @@ def test_a_replaced_rate_spoils_an_emulated_graph(
     assert weights_of(job) != weights_of(eager_fold)
 
 
-def test_a_failure_to_compile_ends_in_a_finished_fold(manifest, tmp_path, graphed, monkeypatch):
-    def broken_compiler(graph, inputs, **options):
+@pytest.mark.parametrize("at_once", [False, True])
+def test_a_failure_to_compile_ends_in_a_finished_fold(
+    manifest, tmp_path, graphed, monkeypatch, at_once
+):
+    def broken_compiler(*arguments, **options):
         raise OSError("libcuda.so cannot be found")
 
-    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=broken_compiler))
+    failing_later = partial(torch.compile, backend=broken_compiler)
+    monkeypatch.setattr(torch, "compile", broken_compiler if at_once else failing_later)
     monkeypatch.setattr("raygest.training.fold.WORTH_COMPILING_TRAINING", 0)
     monkeypatch.setattr("raygest.training.fold.WORTH_COMPILING_PREDICTION", 0)
     _, notes = notes_of_fold(manifest, tmp_path, replace(graphed, compiled=True))
@@ -153,11 +158,17 @@ def test_a_graph_that_ignores_its_input_is_left(
     assert weights_of(job) == weights_of(eager_fold)
 
 
-def test_a_path_with_the_right_loss_and_wrong_gradients_is_left(manifest, tmp_path, monkeypatch):
+@pytest.mark.parametrize("spoilt", ["convolution", "norm"])
+def test_a_path_with_the_right_loss_and_wrong_gradients_is_left(
+    manifest, tmp_path, monkeypatch, spoilt
+):
     stem = resnet3d.folded_stem
 
     def stem_that_does_not_learn(x, weight, norm):
-        return stem(x, weight.detach() + 0 * weight, norm)
+        if spoilt == "convolution":
+            return stem(x, weight.detach(), norm)
+        frozen = copy.deepcopy(norm)
+        return stem(x, weight, frozen)
 
     monkeypatch.setattr(resnet3d, "folded_stem", stem_that_does_not_learn)
     job, (note,) = notes_of_fold(manifest, tmp_path, EAGER)
@@ -235,6 +246,13 @@ def test_the_doctor_names_each_problem(monkeypatch):
     errors = raygest("doctor", status=1)
     assert "MLflow at http://127.0.0.1:1: it did not answer" in errors and "hunter2" not in errors
     assert "differs from stock PyTorch's" in errors
+
+
+def test_a_faster_path_than_the_named_one_is_skipped():
+    fastest = replace(GRAPHED, compiled=True)
+    for path in ("compiled graph", "graph", "eager", "plain"):
+        assert fastest.at_most(path).path == path
+    assert EAGER.at_most("graph") == EAGER
 
 
 def test_a_device_that_is_not_known_is_refused(monkeypatch):
