@@ -47,7 +47,7 @@ def steps_of(blocks: Iterator[Block]) -> Iterator[Block]:
 
 def worker_rows(batch_size: int, rank: int, workers: int) -> np.ndarray:
     """A worker's rows of the global batch. Rows go in pairs, which are mixup's partners."""
-    pairs = np.array_split(np.arange(0, batch_size, 2), workers)[rank]
+    pairs = np.array_split(np.arange(0, batch_size, 2), workers)[rank].tolist()
     return np.arange(pairs[0], min(pairs[-1] + 2, batch_size))
 
 

@@ -5,7 +5,6 @@ import os
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import TypeVar
 
 import ray
 
@@ -19,8 +18,6 @@ NODE_ID = "ray.io/node-id"
 MOST_GPUS = 10_000
 WAITING_NOTICE_SECONDS = 120
 UNSHARED = "on several nodes, DATA, RAYGEST_HOME and --out must be s3:// or on a shared disk"
-
-T = TypeVar("T")
 
 
 def survey(folders: Sequence[str], files: Sequence[str], say: Callable[[str], None]) -> list[Node]:
@@ -92,7 +89,7 @@ def _node(resources: Mapping[str, float]) -> Node:
     )
 
 
-def _run_on_node_with(resource: str, function: Callable[[], T], say: Callable[[str], None]) -> T:
+def _run_on_node_with[T](resource: str, function: Callable[[], T], say: Callable[[str], None]) -> T:
     """Calls a function on a node that has a "GPU" or a "CPU", and waits for one if need be.
 
     The pending task is what makes an autoscaler start such a node.

@@ -63,7 +63,7 @@ def _matrix(values: np.ndarray, names: Sequence[str], *, ylabel: str, xlabel: st
         axes.set_xticks(range(len(names)), _shortened(names), **slant)
         axes.set_yticks(range(len(names)), _shortened(names))
     if len(names) <= MOST_NUMBERED:
-        for row, column in np.argwhere(values >= 0.5):
+        for row, column in np.argwhere(values >= 0.5).tolist():
             value = values[row, column]
             ink = "white" if value > 0.55 * values.max() else "black"
             axes.text(column, row, f"{value:.0f}", color=ink, ha="center", va="center")

@@ -124,7 +124,7 @@ def _on_whole_videos(
         mean_loss = torch.zeros((), device=model.mean.device)
         for batch in np.array_split(random.permutation(len(examples)), steps):
             optimiser.zero_grad()
-            for index in batch:
+            for index in batch.tolist():
                 features, classes = examples[index]
                 if training.augments:
                     features, classes = _augmented(features, classes, random)

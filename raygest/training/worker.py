@@ -1,7 +1,6 @@
 """Where training runs: a device, the group of data-parallel workers, and a loader of pixels."""
 
 from dataclasses import dataclass, field
-from typing import TypeVar
 
 import torch
 import torch.distributed as dist
@@ -9,8 +8,6 @@ from torch import Tensor
 
 from raygest.data.batches import Loader, in_process
 from raygest.device.hardware import Hardware
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -43,7 +40,7 @@ class ProcessGroup:
         for tensor, total in zip(in_memory_order, sums, strict=True):
             tensor.copy_(total)
 
-    def gather(self, value: T) -> list[T]:
+    def gather[T](self, value: T) -> list[T]:
         """Every worker's value, by rank."""
         values = [value] * self.size
         if self.size > 1:

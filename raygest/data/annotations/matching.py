@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import PurePosixPath
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 from raygest import storage
 from raygest.data.tables import tidy
@@ -17,8 +17,6 @@ VIDEO_SUFFIXES = (
     ".ts", ".vob", ".webm", ".wmv",
 )  # fmt: skip
 FOLDERS_COMPARED = 4
-
-T = TypeVar("T")
 
 
 class Match(NamedTuple):
@@ -94,7 +92,7 @@ class Target:
         return ["was made with a video of another name"]
 
 
-class ByVideo(Generic[T]):
+class ByVideo[T]:
     """The parts of a file, under the names that it gives to their videos."""
 
     def __init__(self, parts: Mapping[str, list[T]], location: str) -> None:

@@ -4,7 +4,7 @@ import itertools
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple, TypeVar
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,6 @@ MAX_LABEL_LENGTH = 200
 ROUNDING_SECONDS = 0.001  # A boundary written to the millisecond still falls on its frame.
 SPREADSHEET_ERROR = re.compile(r"#(N/A|NAME\?|(DIV/0|NULL|NUM|REF|VALUE)!)")
 
-T = TypeVar("T")
 Unit = Literal["frames", "seconds"]
 
 
@@ -87,7 +86,7 @@ class Annotation:
         return np.array([*labels, UNLABELLED], dtype=object)[index]
 
 
-def chosen_tier(tiers: Mapping[str, list[T]], wanted: str, location: str) -> list[T]:
+def chosen_tier[T](tiers: Mapping[str, list[T]], wanted: str, location: str) -> list[T]:
     """The wanted tier, or the only one that is not empty."""
     filled = {name: items for name, items in tiers.items() if items}
     if wanted in filled:

@@ -4,7 +4,6 @@ A GPU leaves them to cuDNN; a CPU has two faster ways to the same result.
 """
 
 from functools import cache
-from typing import TypeVar
 
 import torch
 import torch.nn.functional as F
@@ -13,8 +12,6 @@ from torch import Tensor, nn
 # Winograd's F(4, 3) at the points 0, 1, -1, 2, -2 and infinity (Lavin and Gray, 2016).
 POINTS = (0, 1, -1, 2, -2)
 WINOGRAD_MIN_CHANNELS = 32
-
-Network = TypeVar("Network", bound=nn.Module)
 
 
 class Conv(nn.Conv3d):
@@ -57,7 +54,7 @@ def initialise(weight: Tensor) -> None:
         nn.init.kaiming_normal_(weight, mode="fan_out")
 
 
-def channels_last(network: Network) -> Network:
+def channels_last[Network: nn.Module](network: Network) -> Network:
     """Puts a network's convolution weights in channels-last layout, and returns the network."""
     for parameter in network.parameters():
         if parameter.ndim > 3:

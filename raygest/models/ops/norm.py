@@ -12,7 +12,6 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from raygest.errors import InputError
-from raygest.models.ops.convolution import Network
 
 STOCK_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
 
@@ -136,7 +135,7 @@ def share_statistics(network: nn.Module) -> None:
             network.set_submodule(name, _SharedStockNorm(module))
 
 
-def fold_batch_norms(network: Network) -> Network:
+def fold_batch_norms[Network: nn.Module](network: Network) -> Network:
     """Absorbs each `BatchNorm` of a frozen network into the convolution declared just before it.
 
     Only a network that also runs them in that order may ask for this.
