@@ -100,12 +100,11 @@ def _trainer(
             use_gpu=placement.gpus > 0,
             resources_per_worker={"CPU": placement.cpus, "GPU": placement.gpus},
         ),
-        run_config=ray.train.RunConfig(  # type: ignore[call-arg]
+        run_config=ray.train.RunConfig(
             name=f"{storage.safe_name(work.name)}-{uuid.uuid4().hex[:8]}",
             storage_path=path,
             storage_filesystem=filesystem,
             failure_config=failures,
-            logging_config=ray.train.LoggingConfig(log_level="WARNING"),  # INFO has each report.
             checkpoint_config=ray.train.CheckpointConfig(num_to_keep=2),
             callbacks=[_BeforeRetry(), *callbacks],  # type: ignore[list-item]
         ),
@@ -127,11 +126,10 @@ class _BeforeRetry(ray.train.UserCallback):
     """Ends a run whose worker raised one of raygest's errors, which a retry would repeat."""
 
     def after_exception(self, run_context: Any, worker_exceptions: dict[int, Exception]) -> None:
-        for rank, error in worker_exceptions.items():
+        for error in worker_exceptions.values():
             may_pass = isinstance(error, GpuInUse)
             if isinstance(error, RaygestError) and not may_pass:
                 raise error
-            print(f"Worker {rank} failed: {error}")
         # If the whole job is dying, a retry at once would reserve its GPUs anew, and for ever.
         time.sleep(RETRY_PAUSE_SECONDS)
 

@@ -1,5 +1,6 @@
 """A Ray Train worker: its device, its process group, its loader and its reports."""
 
+import logging
 import os
 import socket
 from collections.abc import Callable
@@ -27,6 +28,7 @@ FoldFunction = Callable[[FoldJob, Worker, Notify], None]
 
 def work_on(work: FoldWork, placement: Placement) -> None:
     """Does this worker's part of a fold."""
+    logging.getLogger().setLevel(logging.WARNING)  # Train would log each report whole.
     function: FoldFunction = ray.get(work.function)
     job: FoldJob = ray.get(work.makers)[work.folder]()
     torch.set_num_threads(placement.cpus)

@@ -14,7 +14,6 @@ from raygest.data.folds import Fold
 from raygest.data.provenance import Provenance
 from raygest.data.recording import Recording
 from raygest.data.store import StoredVideo, settings_of
-from raygest.distributed.nodes import survey
 from raygest.distributed.placement import Placement
 from raygest.distributed.planning import place, step_bytes
 from raygest.metrics.tables import VideoScores, score_sequences
@@ -197,6 +196,8 @@ def placement_for(
     display: Display,
 ) -> Placement:
     """A placement for a Tune trial of each recipe, with room for the largest."""
+    from raygest.distributed.nodes import survey  # A finished run does without Ray.
+
     by_folder = {os.path.dirname(recording.video): recording.video for recording in recordings}
     videos = list(by_folder.values())[:MOST_FOLDERS_TRIED]
     nodes = survey([root, storage.home()], videos, display.say)

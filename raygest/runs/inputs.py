@@ -14,7 +14,6 @@ from raygest.data.store import StoredVideo, frame_store, stored_from, stored_row
 from raygest.data.store_upkeep import require_room, require_room_for
 from raygest.decoding.modes import require_known, temporal_models
 from raygest.decoding.rl_agent import AGENT_TCN
-from raygest.distributed.data import map_videos
 from raygest.errors import InputError, RaygestError, require_extra
 from raygest.models.network import Weights
 from raygest.models.weights import backbone_of, new_network, read_backbone
@@ -121,6 +120,8 @@ def fill_store(
     recordings: Sequence[Recording], recipe: Recipe, display: Display, tasks: int | None = None
 ) -> dict[str, StoredVideo]:
     """The stored video of each recording, by its hash. Only those that are missing are decoded."""
+    from raygest.distributed.data import map_videos  # A finished run does without Ray.
+
     longest_first = sorted(recordings, key=lambda recording: -recording.frames)
     display.stage("Filling the frame store", sum(recording.frames for recording in recordings))
     storage.remove_partial(frame_store(), ABANDONED_SECONDS)

@@ -16,8 +16,6 @@ from raygest.data.dataset import Dataset, read_dataset
 from raygest.data.names import loosely, spelling_clashes
 from raygest.data.recording import Recording
 from raygest.data.video import decode
-from raygest.distributed.cluster import connected
-from raygest.distributed.data import map_videos
 from raygest.errors import InputError, RaygestError
 from raygest.inference.model import CARD, WEIGHTS, Model
 from raygest.inference.writers import as_spreadsheet
@@ -132,6 +130,10 @@ def _predict_missing(
         return dataset.recordings
     failed = set()
     display.stage("Starting Ray")
+    # Ray takes a second to import, which a finished run is spared.
+    from raygest.distributed.cluster import connected
+    from raygest.distributed.data import map_videos
+
     with connected():
         # Predicting takes about as much memory as a training step on four snippets.
         as_large = model.recipe.model_copy(update={"batch_size": 4})

@@ -4,8 +4,6 @@ from collections.abc import Callable, Mapping, Sequence
 
 from raygest.config import Recipe
 from raygest.data.folds import Fold
-from raygest.distributed.cluster import connected
-from raygest.distributed.tune import run_as_trials
 from raygest.runs.display import Display
 from raygest.runs.folds import FoldRun, FoldWatcher, jobs_for, placement_for, unfinished
 from raygest.runs.results import pool_results, register_models
@@ -74,6 +72,10 @@ def _train(context: RunContext, missing: Sequence[FoldRun], fold_runs: Sequence[
     """Runs `train_fold` for each missing fold, on Ray Train workers under a Tune trial."""
     display = context.display
     display.stage("Starting Ray")
+    # Ray takes a second to import, which a finished run is spared.
+    from raygest.distributed.cluster import connected
+    from raygest.distributed.tune import run_as_trials
+
     with connected():
         # Finished folds count too: with the same threads, a resumed fold ends exactly as it would.
         placement = placement_for(

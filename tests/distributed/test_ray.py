@@ -98,6 +98,12 @@ def test_trials_controllers_and_loaders_do_not_import_torch():
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
+def test_a_finished_run_does_not_import_ray():
+    modules = "raygest.workflows.louo, raygest.workflows.evaluate"
+    code = f"import sys, {modules}; sys.exit('ray' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
 @pytest.mark.ray
 def test_a_tune_callback_sees_each_folds_loss_and_checkpoints(head, manifest, tmp_path):
     run = tmp_path / "run"

@@ -52,12 +52,12 @@ def leave_out_ray(monkeypatch):
     monkeypatch.setattr(candidates, "run_on_workers", run_on_workers)
     monkeypatch.setattr(candidates, "fold_works", fold_works)
     monkeypatch.setattr(tune, "run_searches", run_searches)
+    monkeypatch.setattr(tune, "connected", nullcontext)
+    monkeypatch.setattr("raygest.distributed.cluster.connected", nullcontext)
+    monkeypatch.setattr("raygest.distributed.data.map_videos", map_videos)
+    monkeypatch.setattr("raygest.distributed.tune.run_as_trials", run_as_trials)
     for workflow in (louo, evaluate, tune):
-        monkeypatch.setattr(workflow, "connected", nullcontext)
         monkeypatch.setattr(workflow, "placement_for", lambda *_, **__: Placement(1, 1, 1))
-    monkeypatch.setattr(evaluate, "map_videos", map_videos)
-    monkeypatch.setattr("raygest.runs.inputs.map_videos", map_videos)
-    monkeypatch.setattr(louo, "run_as_trials", run_as_trials)
 
 
 def run_louo(data, settings=(), **options):
