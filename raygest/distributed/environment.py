@@ -37,6 +37,11 @@ WORKERS = {
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
     "MALLOC_TRIM_THRESHOLD_": str(256 << 20),
 }
+PRIVATE_RAY = {  # Nobody can open its dashboard, and feeding that slows training on a few cores.
+    "RAY_enable_metrics_collection": "0",
+    "RAY_task_events_report_interval_ms": "0",
+    "RAY_TRAIN_METRICS_ENABLED": "0",
+}
 LOOPBACK = "localhost,127.0.0.1,::1"
 
 
@@ -62,6 +67,8 @@ def prepare() -> None:
         os.environ.setdefault(name, value)
     keep_loopback_from_proxies()
     if not has_cluster():
+        for name, value in PRIVATE_RAY.items():
+            os.environ.setdefault(name, value)
         os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
         os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(32))
 
