@@ -26,7 +26,7 @@ if not shutil.which("nvidia-smi"):
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 
-INTEGRATION_FIXTURES = {"browser", "head", "reference", "s3_server", "trained", "without_ray"}
+INTEGRATION_FIXTURES = {"head", "reference", "s3_server", "trained", "without_ray"}
 
 
 def pytest_itemcollected(item):

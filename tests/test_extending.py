@@ -34,6 +34,7 @@ from tests.support.training import (
     weights_of,
 )
 
+pytestmark = pytest.mark.integration
 TOY = TINY.updated(
     {"network": "toy", "modes": ["pair", "lag"], "epochs": 20, "snippets_per_epoch": 96}
     | {"batch_size": 16, "learning_rate": 2e-2, "jitter": 0, "mixup": 0}

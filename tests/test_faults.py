@@ -38,6 +38,7 @@ from tests.support.runs import write_run
 from tests.support.servers import BIN, free_ports, listening, require, running, wait_for
 from tests.support.training import FORKSERVER, TINY, finish, fold_job, weights_of
 
+pytestmark = pytest.mark.integration
 LONGER = TINY.updated({"epochs": 10})
 
 

@@ -31,6 +31,8 @@ from tests.support.commands import raygest, raygest_json
 from tests.support.training import TINY
 from tests.support.without_ray import run_louo
 
+pytestmark = pytest.mark.integration
+
 
 def test_the_jobs_of_all_folds_take_room_for_each_video_once(manifest):
     model = dataset.read_dataset(manifest).recordings[0]

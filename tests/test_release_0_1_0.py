@@ -21,6 +21,7 @@ from tests.support.commands import raygest, raygest_json, raygest_process
 from tests.support.numerics import relative_error
 from tests.support.training import labels_at
 
+pytestmark = pytest.mark.integration
 CHAMPION = "models:/moves@champion"
 
 

@@ -131,7 +131,7 @@ class OfflineDecoder(Decoder):
     def __init__(self, timing: Timing, recipe: Recipe, learnt: SequenceModels) -> None:
         super().__init__(timing, recipe, learnt)
         self._window = WindowDecoder(timing, recipe, learnt)
-        self._answers = np.empty((0, learnt.gestures), np.float32)
+        self._kept = bytearray()  # Unlike an array, it grows without a second copy.
 
     @classmethod
     def look_ahead(cls, timing: Timing) -> None:
@@ -149,31 +149,30 @@ class OfflineDecoder(Decoder):
         others are worked out again on the way back.
         """
         self._keep(self._window.finish())
+        answers = np.frombuffer(self._kept, np.float32).reshape(-1, self.learnt.gestures)
         transitions = Transitions(self.learnt.hmm, self.recipe.fps / self.timing.fps)
-        starts = range(0, len(self._answers), ROWS_AT_ONCE)
+        starts = range(0, len(answers), ROWS_AT_ONCE)
         first_priors = [transitions.start]
         for start in starts[:-1]:
-            priors = _priors(transitions, first_priors[-1], self._evidence(start))
+            priors = _priors(transitions, first_priors[-1], self._evidence(answers, start))
             first_priors.append(priors[-1].copy())
         future = np.ones_like(transitions.start)
         for start in reversed(starts):
-            evidence = self._evidence(start)
+            evidence = self._evidence(answers, start)
             priors = _priors(transitions, first_priors.pop(), evidence)
             for frame in reversed(range(len(evidence))):
                 from_here_on = future * evidence[frame]
                 posterior = (priors[frame] * from_here_on).sum(1)
-                self._answers[start + frame] = posterior / posterior.sum()
+                answers[start + frame] = posterior / posterior.sum()
                 future = normalised(transitions.backward(from_here_on))
-        return Labels.likeliest(self._answers)
+        return Labels.likeliest(answers)
 
     def _keep(self, answers: Labels) -> None:
-        count = len(self._answers)
-        self._answers.resize((count + len(answers.classes), self.learnt.gestures), refcheck=False)
-        self._answers[count:] = answers.probabilities
+        self._kept += answers.probabilities.astype(np.float32).tobytes()
 
-    def _evidence(self, start: int) -> np.ndarray:
-        answers = self._answers[start : start + ROWS_AT_ONCE]
-        return _likelihoods(answers, EVIDENCE_PER_SECOND, self.timing)
+    def _evidence(self, answers: np.ndarray, start: int) -> np.ndarray:
+        block = answers[start : start + ROWS_AT_ONCE]
+        return _likelihoods(block, EVIDENCE_PER_SECOND, self.timing)
 
 
 def _likelihoods(probabilities: np.ndarray, per_second: float, timing: Timing) -> np.ndarray:

@@ -183,6 +183,7 @@ def test_frame_numbers_across_missing_frames_need_their_rate(tmp_path):
 
 
 @pytest.mark.parametrize("place", ["disk", "s3"])
+@pytest.mark.integration
 def test_a_video_is_read_again_only_once_it_has_changed(tmp_path, place, request, monkeypatch):
     folder = request.getfixturevalue("bucket") if place == "s3" else str(tmp_path / "data")
     read = []

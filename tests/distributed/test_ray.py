@@ -92,12 +92,14 @@ def test_no_private_part_of_ray_or_torch_is_used():
     assert len(files) > 100 and not [path for path in files if private.search(path.read_text())]
 
 
+@pytest.mark.integration
 def test_trials_controllers_and_loaders_do_not_import_torch():
     modules = "raygest.distributed.tune, raygest.distributed.data, raygest.data.store"
     code = f"import sys, {modules}; sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
+@pytest.mark.integration
 def test_a_finished_run_does_not_import_ray():
     modules = "raygest.workflows.louo, raygest.workflows.evaluate"
     code = f"import sys, {modules}; sys.exit('ray' in sys.modules)"

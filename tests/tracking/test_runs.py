@@ -1,10 +1,13 @@
 import subprocess
 import sys
 
+import pytest
+
 from raygest.metrics.scores import TITLES
 from raygest.tracking.connection import connect, shown_uri
 from raygest.tracking.runs import Run, flatten
 
+pytestmark = pytest.mark.integration
 WRITER = """
 import sys
 from raygest.tracking.runs import Run

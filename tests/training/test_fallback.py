@@ -26,6 +26,7 @@ from tests.support.commands import raygest, raygest_json
 from tests.support.emulator import GRAPHED, EmulatedGraph, emulate_cuda
 from tests.support.training import CPU, TINY, fold_job, weights_of
 
+pytestmark = pytest.mark.integration
 LONGER = TINY.updated({"epochs": 6})
 EAGER = replace(GRAPHED, graphed=False)
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

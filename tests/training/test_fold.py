@@ -21,6 +21,8 @@ from raygest.training.status import finished_fold
 from raygest.training.worker import ProcessGroup, Worker
 from tests.support.training import CPU, TINY, finish, fold_job, on_workers, weights_of
 
+pytestmark = pytest.mark.integration
+
 
 def predictions_of(job):
     return storage.read_table(storage.join(job.folder, "predictions.parquet"))

@@ -64,6 +64,7 @@ def test_a_gpu_gets_the_best_that_it_supports(generation, dtype, compiled, monke
 
 
 @pytest.mark.parametrize(("workers", "batch", "folded"), [(2, 6, False), (3, 7, True)])
+@pytest.mark.integration
 def test_a_step_is_the_same_for_any_number_of_workers(manifest, tmp_path, workers, batch, folded):
     job = fold_job(manifest, tmp_path / "fold", TINY.updated({"batch_size": batch, "size": 32}))
     alone = take_steps(job, CPU, 1)
@@ -81,6 +82,7 @@ def test_a_step_is_the_same_for_any_number_of_workers(manifest, tmp_path, worker
             )
 
 
+@pytest.mark.integration
 def test_the_gpus_path_follows_the_plain_one_on_the_cpu(manifest, tmp_path):
     """Compiled whole, with the folded stem and statistics shared by two workers."""
     job = fold_job(manifest, tmp_path / "fold")

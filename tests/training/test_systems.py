@@ -35,6 +35,7 @@ from tests.support.training import (
     weights_of,
 )
 
+pytestmark = pytest.mark.integration
 SMALL = {
     "size": 16,
     "epochs": 1,

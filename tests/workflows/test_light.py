@@ -20,6 +20,7 @@ from raygest.training.status import finished_fold
 from tests.support.commands import raygest, raygest_process
 from tests.support.training import CPU, finish, fold_job, labels_at, on_workers, weights_of
 
+pytestmark = pytest.mark.integration
 FPS = 10
 GESTURES = ["rest", "across", "up and down"]
 
