@@ -96,7 +96,7 @@ class Recipe(BaseModel):
     precision: Literal["auto", "fp32"] = "auto"
     """`auto` uses 16-bit arithmetic where the device has it."""
     kernels: Literal["torch", "triton"] = "torch"
-    """`triton` trains on a GPU with raygest's own kernels for the stem. They are unmeasured."""
+    """`triton` trains on a GPU with raygest's own kernels for the stem. Slower on an H100."""
 
     modes: tuple[str, ...] = Field(
         default=("snippet", "window", "causal", "lag", "offline"), min_length=1
