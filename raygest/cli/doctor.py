@@ -12,7 +12,7 @@ from raygest.errors import RaygestError
 def doctor(as_json: Json = False) -> None:
     """Say what this machine offers, and try a few training steps beside stock PyTorch."""
     if not as_json:
-        print("Trying a few training steps. Compiling for a GPU takes a minute.", file=sys.stderr)
+        print("Examining this machine, which may take a minute.", file=sys.stderr)
     with importing():
         from raygest.workflows.doctor import examine
 

@@ -34,6 +34,7 @@ class Hardware:
     @classmethod
     def best(cls, device: torch.device | str | None = None, precision: str = "auto") -> "Hardware":
         """The fastest way to run on a device; by default, on the GPU if it is usable."""
+        path = fastest_path_allowed()
         device = torch.device(device or ("cuda" if has_usable_gpu() else "cpu"))
         if device.type == "cpu":
             # Emulated bf16 is far slower than fp32.
@@ -45,7 +46,7 @@ class Hardware:
         if precision == "fp32":
             torch.backends.cudnn.allow_tf32 = False
         generation, _ = torch.cuda.get_device_capability(device)
-        return cls.for_gpu(device, generation, precision).at_most(fastest_path_allowed())
+        return cls.for_gpu(device, generation, precision).at_most(path)
 
     @classmethod
     def for_gpu(cls, device: torch.device, generation: int, precision: str) -> "Hardware":

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import math
 import tempfile
 import threading
 from collections.abc import Mapping
@@ -80,12 +81,12 @@ class Reports:
 def metrics_of(status: Status, costs: Mapping[str, float]) -> dict[str, Any]:
     """A status as a result of Tune's. `loss` is that of the frame network."""
     curve = status.curves.get("loss")
-    _, loss = curve[-1] if curve else (0, float("nan"))
+    _, loss = curve[-1] if curve else (0, math.nan)
     done = sum(costs[stage] * share for stage, share in status.shares.items())
     return {
         "loss": loss,
         "progress": done / sum(costs.values()),
-        "snippets_per_second": status.snippets_per_second or 0.0,
+        "snippets_per_second": status.snippets_per_second or math.nan,
         "checkpoint": status.checkpoint,
         "status": json.dumps(asdict(status)),
     }

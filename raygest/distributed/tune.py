@@ -47,7 +47,11 @@ def run_as_trials(
     tuner = tune.Tuner(
         tune.with_resources(trainable, DRIVER_RESOURCES),
         param_space={"fold": tune.grid_search(list(works))},
-        tune_config=tune.TuneConfig(max_concurrent_trials=placement.trials, reuse_actors=True),
+        tune_config=tune.TuneConfig(
+            max_concurrent_trials=placement.trials,
+            reuse_actors=True,
+            trial_name_creator=lambda trial: trial.config["fold"],
+        ),
         run_config=run_config(scratch, stop=stopper, callbacks=[_Watch(watch, say), *callbacks]),
     )
     results = tuner.fit()

@@ -23,7 +23,7 @@ from raygest.metrics.tables import SCHEMA
 from raygest.report.findings import Findings
 from raygest.report.page import render
 from raygest.runs import growth
-from raygest.training.version import Maker, maker_of, this_maker
+from raygest.training.version import Maker, describe, maker_of, this_maker
 
 if TYPE_CHECKING:
     from raygest.tracking.runs import Run
@@ -141,11 +141,19 @@ def claim(
             if not fresh and not out:
                 _take_over_parts(location, title, wanted, say)
         earlier = _read_record(identity, ("key", "settings"))
-        if _is_part(earlier, wanted):
+        if growth.is_part(earlier["settings"], wanted):
+            require_same_training(location, [maker_of(earlier)])
             kept = _set_aside(location, only_results=True)
             say(f"The run grows to more folds or repeats. What it reported is kept in {kept}.")
             _begin(location, wanted, maker_of(earlier))
             earlier = _read_record(identity, ("key", "settings"))
+        if growth.differ_in_extent_alone(earlier["settings"], wanted):
+            folds = ",".join(earlier["settings"]["folds"])
+            raise InputError(
+                f"{location}: holds a run of --folds {folds} and --repeats "
+                f"{earlier['settings']['repeats']}; ask for at least those to keep its work, "
+                "or give --out another folder"
+            )
         differences = list(_differences(earlier["settings"], wanted))
         if differences:
             raise InputError(
@@ -174,6 +182,16 @@ def _begin(location: str, settings: Mapping[str, Any], maker: Maker) -> None:
     """Gives a folder to these settings, under a key that MLflow does not know yet."""
     record = {"format": FORMAT, "key": uuid.uuid4().hex, "made_by": maker, "settings": settings}
     storage.write_json(storage.join(location, IDENTITY), record)
+
+
+def require_same_training(location: str, makers: Iterable[Maker]) -> None:
+    """Refuses to go on with work that was done when training computed something else."""
+    for maker in makers:
+        if maker["training"] != this_maker()["training"]:
+            raise InputError(
+                f"{location}: holds work of {describe(maker)}, which trained differently; "
+                "add --fresh to start anew, which keeps that work, or go on with that release"
+            )
 
 
 def _is_part(record: Mapping[str, Any], settings: Mapping[str, Any]) -> bool:

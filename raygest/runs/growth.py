@@ -12,16 +12,22 @@ VERDICT = "failed.txt"  # Stands for the record of a fold that its candidate can
 SEARCH_FOLDERS = ("search", "winners")
 
 
+def differ_in_extent_alone(one: Mapping[str, Any], other: Mapping[str, Any]) -> bool:
+    """Whether two runs' settings differ, but only in which folds they name and in the repeats."""
+    if one == other or "folds" not in one:
+        return False
+    others = (one.keys() | other.keys()) - set(EXTENT)
+    if any(one.get(key) != other.get(key) for key in others):
+        return False
+    common = one["folds"].keys() & other["folds"].keys()
+    return all(one["folds"][name] == other["folds"][name] for name in common)
+
+
 def is_part(smaller: Mapping[str, Any], larger: Mapping[str, Any]) -> bool:
     """Whether two runs' settings differ only in that the second has more folds or repeats."""
-    if smaller == larger or "folds" not in smaller:
+    if not differ_in_extent_alone(smaller, larger):
         return False
-    others = (smaller.keys() | larger.keys()) - set(EXTENT)
-    if any(smaller.get(key) != larger.get(key) for key in others):
-        return False
-    has_its_folds = all(
-        larger["folds"].get(name) == fold for name, fold in smaller["folds"].items()
-    )
+    has_its_folds = smaller["folds"].keys() <= larger["folds"].keys()
     return has_its_folds and smaller["repeats"] <= larger["repeats"]
 
 

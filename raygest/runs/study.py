@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,15 +14,13 @@ from raygest.data.dataset import Dataset
 from raygest.data.folds import Fold, choose_folds, make_folds
 from raygest.data.store_upkeep import require_room, using_the_store
 from raygest.decoding.modes import require_known
-from raygest.errors import InputError
 from raygest.runs.display import Display
-from raygest.runs.folder import RunFolder, claim
+from raygest.runs.folder import RunFolder, claim, require_same_training
 from raygest.runs.inputs import is_synthetic, prepare, read_training_data, recordings_of
 from raygest.runs.recipe_choice import choice_with_a_run, recipe_choices
 from raygest.tracking import registry
 from raygest.tracking.recorder import Recorder
 from raygest.training.job import InitialWeights
-from raygest.training.version import Maker, describe, this_maker
 
 EVERYONE = "all-users"
 
@@ -115,7 +113,7 @@ def open_study(
     with folder as run, display.log_to(run.name):
         has_work = run.results() is None
         if has_work:
-            require_same_training(run, [run.begun_by])
+            require_same_training(run.location, [run.begun_by])
             require_room(dataset.annotated if study.register else recordings_of(folds), recipe)
         params = {**recipe.params(), **study.protocol, "synthetic": is_synthetic(dataset)}
         tags = {"job": settings["job"], "data": dataset.location, "folder": run.location}
@@ -131,16 +129,6 @@ def open_study(
                 recorder=recorder,
                 display=display,
                 started=started,
-            )
-
-
-def require_same_training(run: RunFolder, makers: Iterable[Maker]) -> None:
-    """Refuses to go on with work that was done when training computed something else."""
-    for maker in makers:
-        if maker["training"] != this_maker()["training"]:
-            raise InputError(
-                f"{run.location}: holds work of {describe(maker)}, which trained differently; "
-                "add --fresh to start anew, which keeps that work, or go on with that release"
             )
 
 

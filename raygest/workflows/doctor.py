@@ -33,16 +33,16 @@ def examine() -> dict[str, Any]:
         "problems": [],
     }
 
-    def attempt(check: Callable[[], Any]) -> Any:
+    def attempt(subject: str, check: Callable[[], Any]) -> Any:
         try:
             return check()
         except RaygestError as error:
-            findings["problems"].append(str(error))
+            findings["problems"].append(f"{subject}: {error}")
             return None
 
-    attempt(_try_storage)
-    attempt(_try_tracking)
-    findings["training"] = training = attempt(lambda: _try_training(hardware))
+    attempt("RAYGEST_HOME", _try_storage)
+    attempt("tracking", _try_tracking)
+    findings["training"] = training = attempt("training", lambda: _try_training(hardware))
     if training and not training["agrees"]:
         findings["problems"].append("a training step differs from stock PyTorch's beyond rounding")
     return findings

@@ -5,9 +5,10 @@ from collections.abc import Callable, Mapping, Sequence
 from raygest.config import Recipe
 from raygest.data.folds import Fold
 from raygest.runs.display import Display
+from raygest.runs.folder import require_same_training
 from raygest.runs.folds import FoldRun, FoldWatcher, jobs_for, placement_for, unfinished
 from raygest.runs.results import pool_results, register_models
-from raygest.runs.study import RunContext, Study, open_study, require_same_training
+from raygest.runs.study import RunContext, Study, open_study
 from raygest.text import counted
 from raygest.training.fold import train_fold
 from raygest.training.job import InitialWeights
@@ -43,7 +44,7 @@ def train_and_score(
     missing = unfinished(trainings, display)
     makers = [run.begun_by, *filter(None, (each.made_by for each in trainings))]
     if missing or run.results() is None:
-        require_same_training(run, makers)
+        require_same_training(run.location, makers)
     others = sorted({describe(maker) for maker in makers} - {describe(this_maker())})
     if others:
         display.note(f"earlier work in this run is by {' and '.join(others)}; --fresh starts anew.")

@@ -29,7 +29,7 @@ class Spy(tune.Callback):
             pointer = Path(result["checkpoint_path"], "location.txt")
             seen["pointer"] = pointer.read_text() if pointer.exists() else None
         with open(sys.argv[2] + ".jsonl", "a") as file:
-            print(json.dumps({"fold": trial.config["fold"], **seen}), file=file)
+            print(json.dumps({"fold": str(trial), **seen}), file=file)
 
 options = {"recipe": "demo", "settings": sys.argv[3:], "folds": ["A", "B"], "callbacks": [Spy()]}
 louo(Study(data=sys.argv[1], out=sys.argv[2], **options), Display())

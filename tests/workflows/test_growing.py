@@ -50,7 +50,7 @@ def test_other_settings_or_labels_share_nothing(study, tmp_path):
     out = str(tmp_path / "run")
     assert "finished earlier" not in run_louo(study, folds=["B", "C"]).said
     run_louo(study, folds=["B", "C"], out=out)
-    with pytest.raises(InputError, match="holds a run with other settings"):
+    with pytest.raises(InputError, match="holds a run of --folds B,C and --repeats 1; ask for at"):
         run_louo(study, folds=["B"], out=out)
 
 
