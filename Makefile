@@ -17,8 +17,8 @@ demo: setup
 test-unit: setup
 	$(SIDE_BY_SIDE) -m 'not integration and not slow and not ray'
 
-test: test-unit
-	$(SIDE_BY_SIDE) -m 'integration and not slow and not ray'
+test: setup
+	$(SIDE_BY_SIDE) -m 'not slow and not ray'
 	$(BIN)/pytest -m 'ray and not slow'
 
 test-cluster: setup

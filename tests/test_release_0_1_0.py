@@ -78,7 +78,7 @@ def test_a_finished_run_is_reported_and_its_command_finds_it_finished():
     assert Path("finished/results.json").read_bytes() == results
 
 
-@pytest.mark.ray
+@pytest.mark.slow
 def test_an_unfinished_run_is_found_and_ends_as_it_would_have(home):
     """Its command names no recipe and no folder, and would mean `light` for a new run."""
     (run,) = (home / "runs").iterdir()

@@ -17,7 +17,6 @@ from tests.support.servers import ROOT, listening, ray_head, require, running, w
 from tests.support.training import TINY, TINY_OPTIONS, finish, fold_job, weights_of
 from tests.workflows.test_louo import mlflow_runs
 
-pytestmark = pytest.mark.slow
 POISONED = """
 import json, os, sys
 from raygest.data.dataset import read_dataset
@@ -35,6 +34,7 @@ print(json.dumps(outcomes))
 """
 
 
+@pytest.mark.slow
 def test_a_job_that_is_stopped_then_killed_ends_as_an_undisturbed_one(manifest, tmp_path):
     run = tmp_path / "run"
     job = [manifest, *TINY_OPTIONS, "--set=epochs=60", "--folds=A,B", "--out", run]
@@ -76,6 +76,7 @@ def small_disk(tmp_path):
     subprocess.run(["umount", "--lazy", disk], check=True)
 
 
+@pytest.mark.slow
 def test_a_job_whose_disk_fills_says_so_and_ends_as_an_undisturbed_one(
     manifest, tmp_path, small_disk, monkeypatch
 ):
@@ -110,6 +111,7 @@ def test_a_job_whose_disk_fills_says_so_and_ends_as_an_undisturbed_one(
     assert parent.info.status == child.info.status == "FINISHED"
 
 
+@pytest.mark.ray
 @pytest.mark.parametrize("how", ["tasks=1", "actors=Placement(1, 1, 1)"])
 def test_a_video_that_kills_its_process_is_named_and_the_others_are_done(head, manifest, how):
     printed = subprocess.check_output(
@@ -122,6 +124,7 @@ def test_a_video_that_kills_its_process_is_named_and_the_others_are_done(head, m
     assert outcomes == {"A1": "{'done': 1}", "D1": "{'done': 1}"}
 
 
+@pytest.mark.slow
 def test_the_local_services_start_and_stop(tmp_path):
     require(shutil.which("weed"), "SeaweedFS is not installed")
     with running([ROOT / "cluster/services.sh", tmp_path], tmp_path / "printed") as script:

@@ -73,7 +73,12 @@ def test_every_layer_agrees_with_float64(dtype, tolerance, batch, size):
 @pytest.mark.parametrize("fold", [False, True])
 @pytest.mark.parametrize(
     ("size", "stride", "shortcut", "width"),
-    [(112, 1, "B", 4), (160, 2, "A", 4), (224, 1, "B", 4), (18, 3, "B", 32)],
+    [
+        (112, 1, "B", 4),
+        (160, 2, "A", 4),
+        pytest.param(224, 1, "B", 4, marks=pytest.mark.slow),
+        (18, 3, "B", 32),
+    ],
 )
 def test_sliding_equals_whole_snippets(fold, size, stride, shortcut, width):
     network = trained_looking(resnet3d(3, width, shortcut)).eval()

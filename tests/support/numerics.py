@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 import torch
 import torch.nn.functional as F
 
@@ -7,7 +8,12 @@ from raygest.models.ops.norm import BatchNorm
 from raygest.models.resnet3d import ResNet3D
 from raygest.training.temporal import LabelledFeatures
 
-SHAPES = [(3, 112), (1, 160), (1, 224)]  # Batch and size.
+SLOW = pytest.mark.slow
+SHAPES = [
+    (3, 112),
+    pytest.param(1, 160, marks=SLOW),
+    pytest.param(1, 224, marks=SLOW),
+]  # Batch and size.
 
 
 def resnet3d(gestures, width=64, shortcut="B"):

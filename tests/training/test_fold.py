@@ -129,6 +129,7 @@ def test_a_damaged_model_is_refused(manifest, tmp_path):
         Model.read(str(folder))
 
 
+@pytest.mark.slow
 def test_the_demo_learns_motion_and_nothing_else(tmp_path):
     data, recipe = synthetic.generate(str(tmp_path / "data")), load_recipe("demo")
     job = finish(fold_job(data, tmp_path / "fold", recipe))

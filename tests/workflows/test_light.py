@@ -73,7 +73,7 @@ def model(desk, printed, monkeypatch):
     return "models:/wide-folds@fold-A"
 
 
-@pytest.mark.ray
+@pytest.mark.slow
 def test_a_gesture_in_the_right_third_of_a_wide_video_is_learnt(desk, printed):
     assert printed.count("no usable GPU, so the recipe is light") == 1
     summary = json.loads((desk / "run/results.json").read_text())["summary"]
@@ -83,7 +83,7 @@ def test_a_gesture_in_the_right_third_of_a_wide_video_is_learnt(desk, printed):
     assert min(summary["lag"]["accuracy"], summary["offline"]["accuracy"]) > 90
 
 
-@pytest.mark.ray
+@pytest.mark.slow
 def test_the_registered_model_predicts_in_lag_unless_told_otherwise(desk, model):
     table = storage.read_table(str(desk / "run/predictions.parquet")).to_pandas()
     loaded = api.load(model)
@@ -94,7 +94,7 @@ def test_the_registered_model_predicts_in_lag_unless_told_otherwise(desk, model)
     assert '"default": "lag"' in Path(resolve(model).source, "MLmodel").read_text()
 
 
-@pytest.mark.ray
+@pytest.mark.slow
 def test_it_follows_a_live_source_in_any_bounded_mode(desk, model, monkeypatch):
     monkeypatch.setattr("raygest.data.live._paced", lambda frames: frames)
     monkeypatch.setattr("raygest.workflows.predict.LONGEST_BACKLOG", 999)
@@ -107,7 +107,7 @@ def test_it_follows_a_live_source_in_any_bounded_mode(desk, model, monkeypatch):
     assert "'offline' needs the whole video, so cannot run live; use one of snippet," in refusal
 
 
-@pytest.mark.ray
+@pytest.mark.slow
 def test_onnx_runtime_agrees_with_pytorch(model, tmp_path):
     raygest("export", model, tmp_path / "light.onnx")
     frames = np.random.default_rng(0).integers(256, size=(9, 48, 48, 3), dtype=np.uint8)

@@ -139,6 +139,7 @@ def test_a_cluster_too_small_for_one_fold_says_what_it_needs(head, manifest):
     )
 
 
+@pytest.mark.slow
 def test_ctrl_c_leaves_no_process_and_the_same_command_resumes(
     manifest, tmp_path, home, monkeypatch
 ):

@@ -19,7 +19,7 @@ def results_of(run):
     return json.loads((run / "results.json").read_text())
 
 
-@pytest.mark.ray
+@pytest.mark.slow
 def test_tune_register_alias_evaluate_and_predict(head, bucket, manifest, tmp_path, monkeypatch):
     (tmp_path / "space.toml").write_text("learning_rate = [1e30, 3e-3]")
     data = Path(shutil.copytree(Path(manifest).parent, tmp_path / "data"))
