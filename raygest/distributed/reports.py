@@ -82,10 +82,9 @@ def metrics_of(status: Status, costs: Mapping[str, float]) -> dict[str, Any]:
     """A status as a result of Tune's. `loss` is that of the frame network."""
     curve = status.curves.get("loss")
     _, loss = curve[-1] if curve else (0, math.nan)
-    done = sum(costs[stage] * share for stage, share in status.shares.items())
     return {
         "loss": loss,
-        "progress": done / sum(costs.values()),
+        "progress": status.cost_done(costs) / sum(costs.values()),
         "snippets_per_second": status.snippets_per_second or math.nan,
         "checkpoint": status.checkpoint,
         "status": json.dumps(asdict(status)),

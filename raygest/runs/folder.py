@@ -23,7 +23,7 @@ from raygest.metrics.tables import SCHEMA
 from raygest.report.findings import Findings
 from raygest.report.page import render
 from raygest.runs import growth
-from raygest.training.version import Maker, describe, maker_of, this_maker
+from raygest.training.version import Maker, describe, maker_of, this_maker, trains_alike
 
 if TYPE_CHECKING:
     from raygest.tracking.runs import Run
@@ -187,17 +187,11 @@ def _begin(location: str, settings: Mapping[str, Any], maker: Maker) -> None:
 def require_same_training(location: str, makers: Iterable[Maker]) -> None:
     """Refuses to go on with work that was done when training computed something else."""
     for maker in makers:
-        if maker["training"] != this_maker()["training"]:
+        if not trains_alike(maker):
             raise InputError(
                 f"{location}: holds work of {describe(maker)}, which trained differently; "
                 "add --fresh to start anew, which keeps that work, or go on with that release"
             )
-
-
-def _is_part(record: Mapping[str, Any], settings: Mapping[str, Any]) -> bool:
-    """Whether a run's record is of the same training, on fewer of the folds or repeats."""
-    trains_alike = maker_of(record)["training"] == this_maker()["training"]
-    return trains_alike and growth.is_part(record["settings"], settings)
 
 
 def _take_over_parts(
@@ -209,7 +203,8 @@ def _take_over_parts(
             record = _read_record(storage.join(folder, IDENTITY), ("key", "settings"))
         except InputError:  # Another run's damaged folder.
             continue
-        if _is_part(record, settings) and growth.copy_finished_work(folder, location):
+        is_usable = trains_alike(maker_of(record)) and growth.is_part(record["settings"], settings)
+        if is_usable and growth.copy_finished_work(folder, location):
             say(f"Finished work is taken from {folder}.")
             if "search" in settings:  # Another run's models may be of other winners.
                 return

@@ -150,8 +150,7 @@ class FoldWatcher:
                 self._display.note(note)
         if not status.shares:  # Its workers have only just started.
             return
-        costs = self._costs[status.folder]
-        done = sum(costs[stage] * share for stage, share in status.shares.items())
+        done = status.cost_done(self._costs[status.folder])
         self._display.progress(done, status.folder, resumable=True)
         if status.finished:
             self._recorder.soon(status.folder, partial(fold_run.record, self._recorder))

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -31,6 +31,10 @@ class Status:
     notes: list[str] = field(default_factory=list)
     """What the user should be told."""
     finished: bool = False
+
+    def cost_done(self, costs: Mapping[str, float]) -> float:
+        """The work so far, given the cost of each stage."""
+        return sum(costs[stage] * share for stage, share in self.shares.items())
 
 
 Notify = Callable[[Status], None]

@@ -27,6 +27,11 @@ def maker_of(record: Mapping[str, Any]) -> Maker:
     return maker
 
 
+def trains_alike(maker: Maker) -> bool:
+    """Whether training computes the same under a maker as under this code."""
+    return bool(maker["training"] == this_maker()["training"])
+
+
 def describe(maker: Maker) -> str:
     """A maker in a few words."""
     code = f" (code {maker['code']})" if "code" in maker else ""
