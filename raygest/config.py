@@ -2,6 +2,7 @@
 
 import difflib
 import math
+import re
 import tomllib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -22,7 +23,15 @@ LATER_KEYS: dict[str, Any] = {
     "scale_with_data": False,
     "temporal": "none",
     "causal_evidence": 1,
+    "frozen": False,
+    "features": "none",
+    "features_fps": 0,
+    "lag_seconds": 3,
+    "keep": "last",
+    "calibrate": True,
 }
+TIMM = "timm:"
+OWN_CLASS = re.compile(r"(?!timm:)[^\W\d]\w*(\.[^\W\d]\w*)*:[^\W\d]\w*")
 
 
 class Recipe(BaseModel):
@@ -51,7 +60,13 @@ class Recipe(BaseModel):
     """Frame rate within a snippet."""
 
     network: str = "3d"
-    """The frame network: `light`, `3d` or `2d` for the ResNet-18s, or `scnn` for Lea's S-CNN."""
+    """`light`, `3d`, `2d`, `scnn`, `timm:NAME`, `package.module:Class`, or `features` for files."""
+    frozen: bool = False
+    """The frame network keeps its initial weights, and reads each frame once for all folds."""
+    features: Literal["auto", "join", "none"] = "auto"
+    """Whether feature files join a video network's features. `auto`: if the manifest names any."""
+    features_fps: float = Field(default=0, ge=0, le=10_000)
+    """Rows a second in feature files, unless the manifest says. At 0, a row is a frame."""
     width: int = Field(default=64, ge=4, le=256)
     """Channels in the first layer of `3d` or `light`. Pretrained weights for `3d` need 64."""
     shortcut: Literal["auto", "A", "B"] = "auto"
@@ -64,7 +79,9 @@ class Recipe(BaseModel):
     """First train the 2D network on the same fold, and start the 3D one from that."""
 
     epochs: int = Field(default=35, ge=1, le=100_000)
-    """Length of training. The last epoch is the one that is scored."""
+    """Length of the frame network's training."""
+    keep: Literal["last", "best"] = "last"
+    """The weights that are kept: the last, or in `train` those that score best on `val`."""
     snippets_per_epoch: int = Field(default=3200, ge=1, le=1_000_000)
     """Rounded up to whole batches."""
     scale_with_data: bool = False
@@ -102,12 +119,16 @@ class Recipe(BaseModel):
         default=("snippet", "window", "causal", "lag", "offline"), min_length=1
     )
     """The ways of turning the network's output into labels that are scored."""
-    temporal: Literal["none", "dilated"] = "none"
-    """A temporal model on the network's features, for all modes that have none of their own."""
+    temporal: str = "none"
+    """`none`, `dilated`, `long` or `package.module:Class`, for modes with no model of their own."""
     temporal_effort: float = Field(default=1, gt=0, le=100)
     """Scales the training length of every temporal model that the modes need."""
     causal_evidence: float = Field(default=1, gt=0)
     """In `causal`, the observations that a second counts for. More makes labels change sooner."""
+    lag_seconds: float = Field(default=3, ge=0, le=60)
+    """How long `lag` waits before it settles a label."""
+    calibrate: bool = True
+    """Without `val` videos, `train` fits a second model to calibrate the first's confidence."""
     chosen_on: tuple[str, ...] = ()
     """Written by a search: fingerprints of the videos that it saw. Scores on those are marked."""
 
@@ -118,8 +139,10 @@ class Recipe(BaseModel):
 
     @model_validator(mode="after")
     def _check_combinations(self) -> Self:
-        _require_multiple("store_fps", self.store_fps, "fps", self.fps)
-        _require_multiple("fps", self.fps, "snippet_fps", self.snippet_fps)
+        if self.trains_network:
+            _require_multiple("store_fps", self.store_fps, "fps", self.fps)
+        if self.reads_video:
+            _require_multiple("fps", self.fps, "snippet_fps", self.snippet_fps)
         if len(set(self.modes)) < len(self.modes):
             raise ValueError("modes names a mode twice")
         fits_2d_weights = self.network == "3d" and self.width == 64 and self.shortcut != "A"
@@ -129,6 +152,8 @@ class Recipe(BaseModel):
 
     def stages(self) -> list["Recipe"]:
         """The frame networks that a fold trains, each starting from the one before."""
+        if not self.trains_network:
+            return []
         if not self.bootstrap:
             return [self]
         return [self.model_copy(update={"network": "2d", "bootstrap": False}), self]
@@ -148,7 +173,36 @@ class Recipe(BaseModel):
     @property
     def default_mode(self) -> str:
         """The mode in which a model predicts if none is named."""
-        return "window" if self.temporal == "none" else "lag"
+        return "window" if self.temporal_model == "none" else "lag"
+
+    @property
+    def reads_video(self) -> bool:
+        """Whether a frame network looks at pictures."""
+        return self.network != "features"
+
+    @property
+    def reads_feature_files(self) -> bool:
+        """Whether each video needs a feature file."""
+        return not self.reads_video or self.features == "join"
+
+    @property
+    def trains_network(self) -> bool:
+        """Whether a fold trains a frame network. If not, all folds have the same features."""
+        return self.reads_video and not self.frozen
+
+    @property
+    def temporal_model(self) -> str:
+        """`temporal`, or the least that will do where the frame network cannot answer alone."""
+        if self.temporal != "none":
+            return self.temporal
+        if not self.trains_network:
+            return "linear"
+        return "dilated" if self.reads_feature_files else "none"
+
+    @property
+    def own_classes(self) -> list[str]:
+        """The user's own modules that it names."""
+        return [name for name in (self.network, self.temporal) if OWN_CLASS.fullmatch(name)]
 
     @property
     def padded_size(self) -> int:
@@ -158,7 +212,7 @@ class Recipe(BaseModel):
     @property
     def stores_surroundings(self) -> bool:
         """Whether stored pictures hold more than the region, for training crops to range over."""
-        return self.region == "centre" and self.crop_beyond_centre
+        return self.region == "centre" and self.crop_beyond_centre and self.trains_network
 
     @property
     def stored_side(self) -> int:
@@ -166,14 +220,19 @@ class Recipe(BaseModel):
         return self.padded_size if self.stores_surroundings else self.size
 
     @property
+    def stored_fps(self) -> float:
+        """The rate of the store. Features are only needed where there is a prediction."""
+        return self.store_fps if self.trains_network else self.fps
+
+    @property
     def store_stride(self) -> int:
         """Stored frames from one prediction to the next."""
-        return round(self.store_fps / self.fps)
+        return round(self.stored_fps / self.fps)
 
     @property
     def snippet_stride(self) -> int:
         """Predictions from one frame of a snippet to the next."""
-        return round(self.fps / self.snippet_fps)
+        return max(1, round(self.fps / self.snippet_fps))
 
     @property
     def steps_per_epoch(self) -> int:
@@ -220,6 +279,15 @@ class Recipe(BaseModel):
 def recipe_names() -> list[str]:
     """The names of the shipped recipes."""
     return sorted(path.stem for path in SHIPPED.glob("*.toml"))
+
+
+def recipe_for_network(network: str) -> str:
+    """The shipped recipe that suits a network."""
+    if network.startswith(TIMM):
+        return "timm"
+    if network == "light" or OWN_CLASS.fullmatch(network):
+        return "light"
+    return "features" if network == "features" else "fast"
 
 
 def load_recipe(name: str, settings: Sequence[str] = (), *, as_in_0_1: bool = False) -> Recipe:

@@ -14,7 +14,7 @@ from raygest.errors import InputError
 
 MAX_GRID = 10_000
 # These decide what is scored, so candidates must agree on them.
-FIXED = ("camera", "fps", "modes", "chosen_on")
+FIXED = ("camera", "fps", "modes", "features", "features_fps", "lag_seconds", "chosen_on")
 
 
 class Range(BaseModel):
@@ -64,6 +64,10 @@ class Space:
                 with suppress(InputError):
                     recipes.append(recipe.updated({key: value}))
         return recipes
+
+    def own_classes(self, recipe: Recipe) -> list[str]:
+        """The user's own modules that the recipe or a choice names."""
+        return sorted({name for variant in self.extremes(recipe) for name in variant.own_classes})
 
     def to_json(self) -> dict[str, Any]:
         """The keys with their choices or ranges, as values that JSON can hold."""

@@ -75,6 +75,11 @@ def look_ahead(seconds: float | None) -> str:
     return "video" if seconds is None else f"{seconds:g} s"
 
 
+def flagged(label: str, is_unfamiliar: bool) -> str:
+    """A predicted label as people are shown it."""
+    return f"{label} (unfamiliar)" if is_unfamiliar else label
+
+
 def examples(names: Iterable[object], most: int = 3) -> str:
     """The first few names in quotes, and how many more there are."""
     quoted = [repr(str(name)) for name in names]

@@ -14,7 +14,7 @@ from raygest.data.dataset import read_dataset
 from raygest.decoding.decoder import Decoder, Labels
 from raygest.decoding.modes import MODES, Mode, Route
 from raygest.errors import InputError
-from raygest.inference.model import Model
+from raygest.inference.model_folder import read_model
 from raygest.inference.predictor import Predictor
 from raygest.models.network import FrameNetwork
 from raygest.models.networks import NETWORKS
@@ -126,7 +126,7 @@ def test_they_export_and_predict_as_the_plain_network_does(toy, tmp_path):
     metadata = session.get_modelmeta().custom_metadata_map
     assert json.loads(metadata["frame_offsets_seconds"]) == [-0.2, 0, 0.2]
 
-    model = Model.read(f"{toy.folder}/model")
+    model = read_model(f"{toy.folder}/model")
     frames = np.stack([*toy.test["A1"].read(range(8))])
     snippets = np.stack([frames[first : first + 3] for first in range(6)])
     normalised = Toy.normalisation(torch.from_numpy(snippets)).permute(0, 4, 1, 2, 3)
@@ -198,7 +198,7 @@ def test_shared_layers_are_saved_and_a_decoder_gets_features(manifest, tmp_path,
     monkeypatch.setitem(MODES, "pair", Mode(FeatureDecoder))
     job = finish(fold_job(manifest, tmp_path / "fold", TOY.updated({"epochs": 1})))
     require_equal_labels(job, Path(manifest).with_name("A1.mp4"))
-    assert "fc.weight" in backbone_of(Model.read(f"{job.folder}/model").network.state_dict())
+    assert "fc.weight" in backbone_of(read_model(f"{job.folder}/model").network.state_dict())
 
 
 def test_a_batch_norm_with_a_forward_of_its_own_is_not_replaced():

@@ -21,7 +21,7 @@ from raygest.decoding.decoder import Outputs
 from raygest.decoding.modes import Labeller, Route
 from raygest.decoding.sequence_models import SequenceModels
 from raygest.errors import InputError
-from raygest.inference.model import Model
+from raygest.inference.model_folder import read_model
 from raygest.metrics.tables import split, split_all
 from raygest.models.hmm import DurationHmm
 from raygest.models.temporal import TemporalModel
@@ -94,7 +94,7 @@ def test_offline_decoding_needs_less_than_twice_its_probabilities(recipe):
 
 
 def test_a_served_model_limits_a_request(trained, study, monkeypatch):
-    served = Served(Model.read(f"{trained.folder}/model"))
+    served = Served(read_model(f"{trained.folder}/model"))
     video = (study / "A1.mp4").read_bytes()
     with pytest.raises(MlflowException, match="larger than the limit of 100 MiB"):
         served.predict(pandas.DataFrame({"video": [bytes(60 << 20)] * 2}))

@@ -26,6 +26,7 @@ app = typer.Typer(
 for command in (
     files.check,
     jobs.louo,
+    jobs.train,
     jobs.tune,
     jobs.evaluate,
     models.predict,

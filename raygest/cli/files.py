@@ -26,7 +26,7 @@ def check(
         raise Exit(InputError.exit_status if dataset.problems else 0)
     if description["videos"]:
         _print_contents(dataset, description)
-        stored = f"size={chosen.size} and store_fps={chosen.store_fps:g}"
+        stored = f"size={chosen.size} and store_fps={chosen.stored_fps:g}"
         print(f"Frame store: {size(description['store_bytes'])}, at {stored}")
     for note in dataset.notes:
         print(f"Note: {note}")
@@ -43,7 +43,7 @@ def _print_contents(dataset: "Dataset", description: dict[str, Any]) -> None:
     plain_console().print(table)
     totals = "{videos} videos, {segments} segments, {labelled_frames} labelled frames"
     print(totals.format_map(description))
-    print(f"Users: {', '.join(dataset.users)}")
+    print(f"Users: {', '.join(description['users']) or 'not given'}")
     print(f"Gestures: {', '.join(dataset.gestures)}")
 
 
@@ -63,6 +63,7 @@ def score(
 ) -> None:
     """Score label files from any tool with the paper's metrics."""
     from raygest.cli.terminal import plain_console, score_table
+    from raygest.metrics.scores import PHASE_TITLES
     from raygest.workflows.score import score_files
 
     scores = score_files(truth, predicted, fps, tier)
@@ -71,6 +72,7 @@ def score(
         return
     rows = scores["videos"] | {"(mean)": scores["summary"]}
     plain_console().print(score_table("Video", rows))
+    plain_console().print(score_table("Video", rows, PHASE_TITLES))
     for note in scores["notes"]:
         print(f"Note: {note}")
 

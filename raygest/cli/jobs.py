@@ -5,6 +5,7 @@ from typing import Annotated
 from typer import Option
 
 from raygest.cli.options import (
+    AllowCode,
     Data,
     Folds,
     Fresh,
@@ -44,6 +45,21 @@ Plain = Annotated[
 ]
 
 
+TrainingSplit = Annotated[
+    str,
+    Option(
+        metavar="FOLDER|32:8:40",
+        help="Split files, or so many training, validation and test videos in name order. "
+        "Default: the manifest's column `split`, or else none is held out.",
+        show_default=False,
+    ),
+]
+FoldName = Annotated[
+    str | None, Option(metavar="NAME", help="The fold of the split files. Default: the first.")
+]
+RegisterTrained = Annotated[str | None, Option(metavar="NAME", help="Register the model.")]
+
+
 def louo(
     data: OptionalData = None,
     out: Out = None,
@@ -55,6 +71,7 @@ def louo(
     workers: Workers = 1,
     register: Register = None,
     fresh: Fresh = False,
+    allow_code: AllowCode = None,
 ) -> None:
     """Train and score a model for each held-out user. Repeat the command to resume it."""
     from raygest.cli.terminal import Terminal
@@ -76,8 +93,44 @@ def louo(
             workers=workers,
             register=register,
             fresh=fresh,
+            allow_code=allow_code or (),
         )
         louo(study, terminal)
+
+
+def train(
+    data: Data,
+    out: Out = None,
+    recipe: RecipeName = None,
+    settings: SetOptions = None,
+    split: TrainingSplit = "",
+    fold: FoldName = None,
+    workers: Workers = 1,
+    register: RegisterTrained = None,
+    fresh: Fresh = False,
+    allow_code: AllowCode = None,
+) -> None:
+    """Train one model, and score it on any test videos. Repeat the command to resume it."""
+    from raygest.cli.terminal import Terminal
+
+    check_recipe(recipe, settings)
+    with Terminal() as terminal:
+        with importing():
+            from raygest.runs.study import Study
+            from raygest.workflows.train import train
+        study = Study(
+            data=data,
+            out=out,
+            recipe=recipe,
+            settings=settings or (),
+            split=split,
+            folds=[fold] if fold else [],
+            workers=workers,
+            register=register,
+            fresh=fresh,
+            allow_code=allow_code or (),
+        )
+        train(study, terminal)
 
 
 def tune(
@@ -97,6 +150,7 @@ def tune(
     workers: Workers = 1,
     register: Register = None,
     fresh: Fresh = False,
+    allow_code: AllowCode = None,
 ) -> None:
     """Search recipe keys in each fold, then score the winners. Repeat the command to resume it."""
     from raygest.cli.terminal import Terminal
@@ -118,6 +172,7 @@ def tune(
             workers=workers,
             register=register,
             fresh=fresh,
+            allow_code=allow_code or (),
         )
         search = Search(
             space=space,
@@ -130,7 +185,13 @@ def tune(
         tune(study, search, terminal)
 
 
-def evaluate(model: ModelName, data: Data, out: Out = None, fresh: Fresh = False) -> None:
+def evaluate(
+    model: ModelName,
+    data: Data,
+    out: Out = None,
+    fresh: Fresh = False,
+    allow_code: AllowCode = None,
+) -> None:
     """Predict and score every video of DATA. Repeat the command to do what is missing."""
     from raygest.cli.terminal import Terminal
 
@@ -138,4 +199,4 @@ def evaluate(model: ModelName, data: Data, out: Out = None, fresh: Fresh = False
         with importing():
             from raygest.workflows.evaluate import evaluate
 
-        evaluate(model, data, out, terminal, fresh=fresh)
+        evaluate(model, data, out, terminal, fresh=fresh, allow_code=allow_code or ())

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
-from raygest.text import clock
+from raygest.text import clock, flagged
 
 if TYPE_CHECKING:
     from raygest.inference.stream import Estimate, Update
@@ -35,10 +35,13 @@ def print_changes(updates: Updates) -> None:
         estimates = [("current", update.current)]
         estimates += [("settled", estimate) for estimate in update.newly_settled]
         for kind, estimate in estimates:
-            if estimate is None or shown.get(kind) == estimate.label:
+            if estimate is None:
                 continue
-            shown[kind] = estimate.label
-            line = f"{clock(estimate.seconds)}  {kind}  {estimate.confidence:.2f}  {estimate.label}"
+            label = flagged(estimate.label, estimate.unfamiliar)
+            if shown.get(kind) == label:
+                continue
+            shown[kind] = label
+            line = f"{clock(estimate.seconds)}  {kind}  {estimate.confidence:.2f}  {label}"
             print(line, flush=True)
 
 
@@ -58,4 +61,5 @@ def _as_record(estimate: "Estimate") -> dict[str, object]:
         "seconds": round(estimate.seconds, 6),
         "label": estimate.label,
         "confidence": estimate.confidence,
+        "unfamiliar": estimate.unfamiliar,
     }

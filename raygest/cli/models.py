@@ -9,27 +9,35 @@ from typer import Argument, Option
 
 from raygest import storage
 from raygest.cli import live as live_output
-from raygest.cli.options import Json, ModelName
+from raygest.cli.options import AllowCode, Json, ModelName
 from raygest.distributed.environment import importing
 from raygest.errors import InputError
 from raygest.text import counted
 
 if TYPE_CHECKING:
-    from raygest.inference.outputs import Segment
+    from raygest.inference.labelling import PredictedVideo
 
 Videos = Annotated[
     list[str],
-    Argument(metavar="VIDEO...", help="Files. With --live, also a camera number or a URL."),
+    Argument(
+        metavar="VIDEO...", help="Files or folders. With --live, also a camera number or a URL."
+    ),
 ]
 ModeName = Annotated[
     str | None, Option(help="One of the model's modes. Default: window, or lag for light.")
 ]
-Format = Annotated[Literal["table", "json", "csv", "jigsaws", "vtt"], Option("--format")]
+Format = Annotated[
+    Literal["table", "json", "csv", "jigsaws", "vtt", "elan", "label-studio"], Option("--format")
+]
 OutFolder = Annotated[
     str | None, Option(metavar="FOLDER", help="Write a file for each video here.")
 ]
 Overlay = Annotated[
     bool, Option("--overlay", help="Also write each video with its gestures drawn in.")
+]
+Features = Annotated[
+    str | None,
+    Option(metavar="FILE|FOLDER", help="The feature files, for a model that joins them to video."),
 ]
 Live = Annotated[bool, Option("--live", help="Follow one source as it happens.")]
 
@@ -42,6 +50,8 @@ def predict(
     out: OutFolder = None,
     overlay: Overlay = False,
     live: Live = False,
+    features: Features = None,
+    allow_code: AllowCode = None,
     as_json: Json = False,
 ) -> None:
     """Find the gestures in videos."""
@@ -50,11 +60,15 @@ def predict(
     _check_options(len(videos), form=form, out=out, overlay=overlay, live=live)
     with importing():
         from raygest.runs.models import load
-        from raygest.workflows.predict import predict_files, predict_live
+        from raygest.workflows.predict import find_videos, predict_files, predict_live
 
-    loaded = load(model)
+    loaded = load(model, allow_code=allow_code or ())
     if not live:
-        outcomes = predict_files(loaded, videos, mode=mode, form=form, out=out, overlay=overlay)
+        found = find_videos(loaded, videos)
+        _check_options(len(found), form=form, out=out, overlay=overlay, live=live)
+        outcomes = predict_files(
+            loaded, found, mode=mode, features=features, form=form, out=out, overlay=overlay
+        )
         # What is written to files is shown as a table.
         _print_outcomes(outcomes, "table" if out and form != "json" else form)
     elif form == "json":
@@ -80,28 +94,39 @@ def _check_options(sources: int, *, form: str, out: str | None, overlay: bool, l
         raise InputError(f"--format {form} for several videos needs --out FOLDER")
 
 
-def _print_outcomes(
-    outcomes: Iterable[tuple[str, "list[Segment] | InputError"]], form: str
-) -> None:
+def _print_outcomes(outcomes: Iterable["PredictedVideo | InputError"], form: str) -> None:
     """Prints each video's segments. Then it raises the errors of those that have none."""
     from raygest.inference.writers import FORMATS
     from raygest.workflows.predict import as_record
 
     records = []
     problems = []
-    for video, outcome in outcomes:
+    for outcome in outcomes:
         if isinstance(outcome, InputError):
             problems.append(str(outcome))
-        elif form == "json":
-            records.append(as_record(video, outcome))
+            continue
+        if form == "json":
+            records.append(as_record(outcome))
         else:
             _, write = FORMATS[form]
-            text = f"{video}\n{write(outcome)}\n" if form == "table" else write(outcome)
+            text = f"{outcome.video}\n{write(outcome)}\n" if form == "table" else write(outcome)
             print(text, end="", flush=True)
+        _warn_if_unfamiliar(outcome)
     if form == "json":
         print(json.dumps(records, indent=1))
     if problems:
         raise InputError("\n  ".join(problems))
+
+
+def _warn_if_unfamiliar(predicted: "PredictedVideo") -> None:
+    flagged = [segment for segment in predicted.segments if segment.unfamiliar]
+    if flagged:
+        seconds = sum(segment.end_seconds - segment.start_seconds for segment in flagged)
+        print(
+            f"Note: {seconds:.1f} s of {predicted.video} are unlike anything that the model "
+            "trained on, so their labels are guesses.",
+            file=sys.stderr,
+        )
 
 
 def export(model: ModelName, file: Annotated[str, Argument(metavar="FILE.onnx")]) -> None:

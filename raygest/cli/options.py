@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-DATA_HELP = "A JIGSAWS task folder or a manifest CSV, on disk or at s3://."
+DATA_HELP = "A manifest, or a folder of JIGSAWS, Cholec80 or MS-TCN, on disk or at s3://."
 
 Data = Annotated[str, Argument(metavar="DATA", help=DATA_HELP)]
 OptionalData = Annotated[
@@ -51,6 +51,10 @@ Fresh = Annotated[
 ]
 ModelName = Annotated[
     str, Argument(metavar="MODEL", help="models:/name@alias, models:/name/3 or a model's folder.")
+]
+AllowCode = Annotated[
+    list[str] | None,
+    Option(metavar="MODULE", help="Lets a stored model or run import this module. Repeatable."),
 ]
 Json = Annotated[bool, Option("--json", help="Print JSON and nothing else.")]
 

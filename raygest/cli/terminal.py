@@ -22,11 +22,16 @@ from rich.table import Table
 
 from raygest import storage
 from raygest.errors import RaygestError
-from raygest.metrics.scores import TITLES
-from raygest.report.notes import notes_on
+from raygest.metrics.scores import GESTURE_TITLES, PHASE_TITLES
+from raygest.report.notes import CALIBRATION_TITLES, notes_on
 from raygest.runs.display import Display
-from raygest.text import look_ahead
+from raygest.text import examples, look_ahead
 
+SCORED_APART = {
+    "validation": "Validation",
+    "known_users": "Known users",
+    "trained_on": "Trained on",
+}
 MEASURE_SECONDS = 15  # How long steady work is timed before the time left is estimated.
 PLAIN_UPDATE_SECONDS = 60  # Between lines of progress, where there is no terminal.
 
@@ -44,19 +49,22 @@ def plain_table(*titles: str) -> Table:
     return Table(*titles, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
 
 
-def score_table(first: str, rows: Mapping[str, Mapping[str, Any]]) -> Table:
+def score_table(
+    first: str, rows: Mapping[str, Mapping[str, Any]], titles: Mapping[str, str] = GESTURE_TITLES
+) -> Table:
     """A table with a row of scores for each name. `first` is the title of the names' column."""
-    has_look_ahead = any("look_ahead_seconds" in scores for scores in rows.values())
+    is_timed = any("look_ahead_seconds" in scores for scores in rows.values())
+    has_look_ahead = is_timed and titles is GESTURE_TITLES
     table = plain_table(first)
     if has_look_ahead:
         table.add_column("Look-ahead", justify="right")
-    for title in TITLES.values():
+    for title in titles.values():
         table.add_column(title, justify="right")
     for name, scores in rows.items():
         cells = [name]
         if has_look_ahead:
             cells.append(look_ahead(scores.get("look_ahead_seconds")))
-        cells += [f"{scores[metric]:.1f}" for metric in TITLES]
+        cells += ["" if scores.get(key) is None else f"{scores[key]:.1f}" for key in titles]
         table.add_row(*cells)
     return table
 
@@ -170,12 +178,20 @@ class Terminal(Display):
 
         if results["summary"]:
             self._console.print(score_table("Mode", results["summary"]))
+            calibration = results.get("calibration", {})
+            rows = {
+                mode: row | calibration.get(mode, {}) for mode, row in results["summary"].items()
+            }
+            self._console.print(score_table("Mode", rows, PHASE_TITLES | CALIBRATION_TITLES))
         for note in notes_on(results):
             self.say(note)
-        for key, title in (("known_users", "Known users"), ("trained_on", "Trained on")):
+        for key, title in SCORED_APART.items():
             summary = results.get(key, {}).get("summary")
             if summary:
                 self._console.print(score_table(title, summary))
+        doubtful = [each["video"] for each in results.get("to_correct", ())]
+        if doubtful:
+            self.say(f"Most worth correcting: {examples(doubtful)}; see to_correct.csv.")
         self.say(f"Took {duration(results['wall_seconds'])}.")
         self.say(f"Results: {folder}\nReport:  {folder}/report.html\nMLflow:  {shown_uri()}")
 

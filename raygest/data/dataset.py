@@ -6,18 +6,19 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-import numpy as np
-
 from raygest import storage
-from raygest.data.annotations import UNLABELLED, Annotation
-from raygest.data.catalog import CatalogEntry, read_catalog
-from raygest.data.fitting import fitted, labels_on
-from raygest.data.inspection import inspect, unplayed_seconds
+from raygest.data.annotations import Annotation
+from raygest.data.catalog import read_catalog
+from raygest.data.entries import Catalog, CatalogEntry
+from raygest.data.features import FeatureUse
+from raygest.data.inspection import unplayed_seconds
 from raygest.data.names import natural_order, spelling_clashes
-from raygest.data.recording import Recording, gestures_of, rhythms_of
+from raygest.data.opening import open_entry
+from raygest.data.recording import Recording, gestures_of
 from raygest.errors import InputError
 from raygest.text import counted, examples
 
+NO_FEATURES = FeatureUse()
 MAX_GESTURES = 1000
 SCRIPT_USERS = 3  # Segments that so many users have in common are a script, not one trial.
 THREADS = max(8, min(32, os.cpu_count() or 1))
@@ -34,6 +35,19 @@ class Dataset:
     recordings: list[Recording] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    layout: str = "manifest"
+    split_files: str | None = None
+    """The layout's own folder of split files."""
+
+    @property
+    def has_users(self) -> bool:
+        """Whether it says whose its videos are."""
+        return all(recording.has_user for recording in self.recordings)
+
+    @property
+    def has_only_features(self) -> bool:
+        """Whether it has feature files, and no video."""
+        return bool(self.recordings) and not any(each.has_video for each in self.recordings)
 
     @property
     def annotated(self) -> list[Recording]:
@@ -69,6 +83,7 @@ def read_dataset(
     library: str = "pyav",
     *,
     for_training: bool = True,
+    features: FeatureUse = NO_FEATURES,
     before_playing: Callable[[float], None] | None = None,
     progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> Dataset:
@@ -77,20 +92,22 @@ def read_dataset(
     Each video is played with the `library`, which takes a while. `before_playing` is first told
     how many seconds the headers promise, and may raise.
     """
-    catalog = read_catalog(data, camera)
-    dataset = Dataset(storage.absolute(data), problems=catalog.problems, notes=catalog.notes)
-    entries = []
-    for entry in catalog.entries:
-        if for_training and not entry.annotation:
-            dataset.notes.append(f"{entry.video}: has no annotation, so is left out")
-        else:
-            entries.append(entry)
+    catalog = read_catalog(data, camera, with_kinematics=features.wanted == "all")
+    entries = list(_usable(catalog, features, for_training))
+    dataset = Dataset(
+        storage.absolute(data),
+        problems=catalog.problems,
+        notes=catalog.notes,
+        layout=catalog.layout,
+        split_files=catalog.split_files,
+    )
     pool = ThreadPoolExecutor(THREADS)
     try:
         if before_playing:
-            videos = [entry.video for entry in entries]
+            videos = [entry.video for entry in entries if entry.has_video]
             before_playing(sum(pool.map(partial(unplayed_seconds, library=library), videos)))
-        for done, outcome in enumerate(pool.map(partial(_check, library), entries), 1):
+        outcomes = pool.map(partial(open_entry, library, features), entries)
+        for done, outcome in enumerate(outcomes, 1):
             progress(done, len(entries))
             if isinstance(outcome, Recording):
                 dataset.recordings.append(outcome)
@@ -98,12 +115,19 @@ def read_dataset(
                 dataset.problems += outcome
     finally:
         pool.shutdown(cancel_futures=True)
+    if for_training and not any(entry.user for entry in entries):
+        dataset.recordings = [
+            replace(each, user=each.name, has_user=False) for each in dataset.recordings
+        ]
     dataset.recordings = _with_scripts_marked(dataset.recordings)
     dataset.notes += _video_notes(dataset.recordings)
     dataset.notes += _annotation_notes(dataset.recordings)
+    dataset.notes += _feature_notes(dataset.recordings)
+    dataset.problems += _feature_problems(dataset.recordings)
     dataset.problems += _leaks(dataset.annotated)
     users = [(recording.user, recording.video) for recording in dataset.annotated]
-    dataset.problems += spelling_clashes("user", users)
+    if dataset.has_users:
+        dataset.problems += spelling_clashes("user", users)
     dataset.problems += spelling_clashes("label", dataset.label_places())
     if for_training:
         dataset.problems += _unfit_for_training(dataset, entries)
@@ -118,41 +142,57 @@ def label_places(annotations: Iterable[Annotation]) -> Iterator[tuple[str, str]]
             yield segment.label, f"{annotation.location}, {segment.place}"
 
 
-def _check(library: str, entry: CatalogEntry) -> Recording | list[str]:
-    """One video with its annotation, or their problems."""
-    problems = []
-    inspection = None
-    try:
-        inspection = inspect(entry.video, library)
-    except InputError as error:
-        problems.append(str(error))
-    annotation = None
-    try:
-        if entry.annotation:
-            # Without the video, any rate will do to find the annotation's own faults.
-            annotation = entry.annotation(entry.fps or (inspection.fps if inspection else 1000))
-        if annotation and inspection:
-            annotation = fitted(annotation, entry.video, inspection, entry.fps)
-    except InputError as error:
-        problems.append(str(error))
-    if problems or inspection is None:
-        return problems
-    labels = labels_on(annotation, inspection) if annotation else np.array([UNLABELLED])
-    return Recording(
-        name=entry.name,
-        video=entry.video,
-        user=entry.user,
-        trial=entry.trial,
-        annotation=annotation,
-        labelled_frames=int(np.sum(labels != UNLABELLED)),
-        frames=inspection.frames,
-        duration_seconds=inspection.end_seconds - float(inspection.seconds[0]),
-        aspect=inspection.aspect,
-        quirks=inspection.quirks,
-        sha256=inspection.sha256,
-        pictures_sha256=inspection.pictures_sha256,
-        rhythms=rhythms_of(annotation, labels),
-    )
+def _usable(catalog: Catalog, use: FeatureUse, for_training: bool) -> Iterator[CatalogEntry]:
+    """The entries that are opened. The catalog is told why any other is not."""
+    entries = catalog.entries
+    if use.wanted == "none":
+        entries = [replace(each, features=None) if each.has_video else each for each in entries]
+    if for_training:
+        for entry in entries:
+            if not entry.annotation:
+                catalog.notes.append(f"{entry.video}: has no annotation, so is left out")
+        entries = [entry for entry in entries if entry.annotation]
+    lacking = [entry for entry in entries if not entry.features]
+    has_some = len(lacking) < len(entries)
+    if use.wanted == "none" or not lacking or (use.wanted == "listed" and not has_some):
+        yield from entries
+        return
+    names = examples(entry.name for entry in lacking)
+    if catalog.layout == "JIGSAWS" and has_some:
+        catalog.notes.append(f"{names}: no kinematics, so left out")
+    else:
+        remedy = ", or --set features=none" if use.wanted == "listed" else ""
+        catalog.problems.append(
+            f"{names}: no feature file; name one in the manifest's column `features`{remedy}"
+        )
+    yield from (entry for entry in entries if entry.features)
+
+
+def _feature_notes(recordings: list[Recording]) -> Iterator[str]:
+    files = [each.features for each in recordings if each.features]
+    uneven = [file for file in files if file.lacking]
+    if uneven:
+        more = f" and {counted(len(uneven) - 1, 'other file')}" if len(uneven) > 1 else ""
+        most = counted(max(abs(file.lacking) for file in uneven), "row")
+        yield (
+            f"{uneven[0].location}{more}: differs in length from its video by up to {most}; "
+            "both are taken to start together"
+        )
+
+
+def _feature_problems(recordings: list[Recording]) -> Iterator[str]:
+    files = [each.features for each in recordings if each.features]
+    odd = [file for file in files if file.channels != files[0].channels]
+    if odd:
+        hint = (
+            "; each needs a row for each frame"
+            if len(odd[0].frames) == len(files[0].frames)
+            else ""
+        )
+        yield (
+            f"{odd[0].location}: has {odd[0].channels} numbers for each frame, "
+            f"but {files[0].location} has {files[0].channels}{hint}"
+        )
 
 
 def _with_scripts_marked(recordings: list[Recording]) -> list[Recording]:
@@ -166,7 +206,7 @@ def _with_scripts_marked(recordings: list[Recording]) -> list[Recording]:
 
 
 def _video_notes(recordings: list[Recording]) -> Iterator[str]:
-    """Of videos with the same labels, and of those whose clock was mended."""
+    """Of videos with the same labels or a model's, and of those whose clock was mended."""
     alike: dict[tuple[str, str], list[str]] = {}
     for each in recordings:
         if each.annotation and not each.is_scripted:
@@ -181,6 +221,9 @@ def _video_notes(recordings: list[Recording]) -> Iterator[str]:
             f"{examples(scripted)}: have the same segments under several users, so are taken to "
             "follow a timed script; make sure that they do not show one trial"
         )
+    by_model = [each.name for each in recordings if each.is_model_labelled]
+    if by_model:
+        yield f"{examples(by_model)}: labelled by a model and not corrected, so never scored"
     for each in recordings:
         if "closed_jumps" in each.quirks:
             yield f"{each.video}: its clock jumps forwards, and the jump is closed as FFmpeg does"
@@ -203,16 +246,22 @@ def _leaks(recordings: list[Recording]) -> Iterator[str]:
     for recording in recordings:
         twins = [first_by_hash.setdefault(each, recording) for each in recording.trial_hashes]
         original = first_by_hash[recording.pictures_sha256]
-        strangers = [twin for twin in twins if twin.user != recording.user]
+        strangers = [twin for twin in twins if twin.has_user and twin.user != recording.user]
+        sharer = first_by_hash[recording.features.sha256] if recording.features else recording
         if original is not recording:
-            twin, what = original, "the same video twice"
+            twin, what = (
+                original,
+                f"the same {'video' if recording.has_video else 'features'} twice",
+            )
+        elif sharer is not recording:
+            twin, what = sharer, "the same features twice"
         elif strangers:
             twin = min(strangers, key=lambda stranger: stranger.name)
             what = "one trial twice, as their segments are the same"
         else:
             continue
         problem = f"{twin.video} and {recording.video}: {what}"
-        if twin.user != recording.user:
+        if twin.has_user and twin.user != recording.user:
             problem += (
                 f", under the users {twin.user!r} and {recording.user!r}, "
                 "which would leak between folds"
@@ -222,9 +271,8 @@ def _leaks(recordings: list[Recording]) -> Iterator[str]:
 
 def _unfit_for_training(dataset: Dataset, entries: list[CatalogEntry]) -> Iterator[str]:
     """The problems that matter only for training."""
-    for entry in entries:
-        if not entry.user:
-            yield f"{entry.video}: no user is given"
+    if any(entry.user for entry in entries):
+        yield from (f"{entry.video}: no user is given" for entry in entries if not entry.user)
     if not entries and not dataset.problems:
         yield (
             f"{dataset.location}: no video has an annotation; give the CSV that lists them as DATA"

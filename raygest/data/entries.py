@@ -21,6 +21,19 @@ class CatalogEntry:
     trial: str = ""
     fps: float | None = None
     """The rate at which the annotation counts frames, if the manifest gives one."""
+    features: str | None = None
+    """Its feature file. Where there is no video, `video` is that file too."""
+    features_fps: float | None = None
+    is_transposed: bool = False
+    """Whether its feature file is expected to have a column for each frame."""
+    split: str = ""
+    """Its cell in the manifest's column `split`."""
+    labelled_by: str = ""
+
+    @property
+    def has_video(self) -> bool:
+        """Whether there is a video, and not only a feature file."""
+        return self.video != self.features
 
 
 @dataclass
@@ -30,6 +43,10 @@ class Catalog:
     entries: list[CatalogEntry] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    layout: str = "manifest"
+    """`manifest`, `JIGSAWS`, `Cholec80`, `MS-TCN` or `videos`."""
+    split_files: str | None = None
+    """The layout's own folder of split files."""
 
 
 def visible_files(folder: str) -> list[PurePath]:
@@ -40,6 +57,11 @@ def visible_files(folder: str) -> list[PurePath]:
 
 def _is_hidden(path: PurePath) -> bool:
     return any(part.startswith((".", "__MACOSX", "~$")) for part in path.parts)
+
+
+def printable(path: PurePath | str) -> str:
+    """A path with any bytes that are not UTF-8 spelt out."""
+    return str(path).encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
 def names_of(videos: list[str]) -> list[str]:

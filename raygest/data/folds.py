@@ -1,22 +1,15 @@
 """Which recordings a model learns from, and which it is scored on."""
 
-import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import PurePath
 
 from raygest import storage
 from raygest.data.dataset import Dataset
-from raygest.data.entries import visible_files
 from raygest.data.names import natural_order, spelling_clashes
 from raygest.data.recording import Recording
-from raygest.data.tables import tidy
+from raygest.data.split_files import find_split_files, read_sides
 from raygest.errors import InputError
 from raygest.text import examples
-
-BUNDLE = re.compile(r"(?P<side>train|test)\.(?P<fold>.+)\.bundle", re.IGNORECASE)
-LISTING = re.compile(r"(?P<side>train|test)\.txt", re.IGNORECASE)
-LATER_ITERATION = re.compile(r"itr_(?!1$)\d+")
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,13 +19,30 @@ class Fold:
     name: str
     train: tuple[Recording, ...]
     test: tuple[Recording, ...]
+    validation: tuple[Recording, ...] = ()
+    is_final: bool = False
+    """Whether its model is the one for use."""
+
+    @property
+    def held_out(self) -> tuple[Recording, ...]:
+        """The recordings that it predicts, and does not train on."""
+        return self.validation + self.test
+
+    @property
+    def shared_users(self) -> list[str]:
+        """The users who are on more than one side."""
+        train, validation, test = (
+            {recording.user for recording in side}
+            for side in (self.train, self.validation, self.test)
+        )
+        return natural_order(train & (validation | test) | validation & test)
 
     def members(self) -> dict[str, list[str]]:
-        """The names of the recordings under `train` and `test`."""
-        return {
-            "train": [recording.name for recording in self.train],
-            "test": [recording.name for recording in self.test],
-        }
+        """The names of the recordings under `train`, `test` and, if there are any, `val`."""
+        sides = {"train": self.train, "test": self.test}
+        if self.validation:
+            sides["val"] = self.validation
+        return {name: [recording.name for recording in side] for name, side in sides.items()}
 
 
 def make_folds(
@@ -44,7 +54,16 @@ def make_folds(
     told what those leave unused.
     """
     recordings = dataset.annotated
+    if not scorable(recordings):
+        raise InputError(f"{dataset.location}: all labels are a model's, so nothing can be scored")
+    if split == "user" and dataset.split_files:
+        split = dataset.split_files
     if split == "user":
+        if not dataset.has_users and dataset.layout == "manifest":
+            raise InputError(
+                f"{dataset.location}: no user is given; add a column `user`, "
+                "or hold out groups of videos with --split 5, or use `raygest train`"
+            )
         folds = _holding_out(recordings, lambda recording: recording.user)
     elif split == "trial":
         lacking = [recording.video for recording in recordings if not recording.trial]
@@ -57,8 +76,6 @@ def make_folds(
         if clash:
             raise InputError(clash)
         folds = _holding_out(recordings, lambda recording: recording.trial)
-        for fold in folds:
-            _require_other_trials(fold)
     elif split.isdecimal():
         count = int(split)
         user_count = len(dataset.users)
@@ -68,12 +85,15 @@ def make_folds(
             )
         folds = grouped_folds(recordings, count)
     else:
-        return _from_files(recordings, storage.absolute(split), note)
-    if len(folds) < 2:
+        folder = storage.absolute(split)
+        folds = _tested(from_split_files(recordings, folder, note), folder, note)
+    if not folds[0].train:
         raise InputError(
             f"{dataset.location}: leaving one {split} out needs at least two, "
             f"but all are {folds[0].name!r}"
         )
+    for fold in folds:
+        require_other_trials(fold)
     return folds
 
 
@@ -95,118 +115,64 @@ def choose_folds(folds: list[Fold], wanted: Sequence[str]) -> list[Fold]:
     return [fold for fold in folds if not wanted or fold.name in wanted]
 
 
+def scorable(recordings: Sequence[Recording]) -> tuple[Recording, ...]:
+    """Those of some held-out recordings that may be scored. The others are not used at all."""
+    return tuple(recording for recording in recordings if recording.is_scorable)
+
+
 def _holding_out(recordings: Sequence[Recording], group: Callable[[Recording], str]) -> list[Fold]:
-    """A fold for each group, which tests on that group and trains on the others."""
+    """A fold for each group that can be scored, which trains on the other groups."""
     folds = []
-    for name in natural_order(set(map(group, recordings))):
+    for name in natural_order(set(map(group, scorable(recordings)))):
         train = tuple(recording for recording in recordings if group(recording) != name)
-        test = tuple(recording for recording in recordings if group(recording) == name)
+        test = scorable([recording for recording in recordings if group(recording) == name])
         folds.append(Fold(name, train, test))
     return folds
 
 
-def _from_files(
+def from_split_files(
     recordings: Sequence[Recording], folder: str, note: Callable[[str], None]
 ) -> list[Fold]:
-    """The folds that a folder of split files defines."""
-    files = _split_files(folder, note)
+    """The folds that a folder of split files defines, with any validation videos."""
+    files = find_split_files(folder, note)
     folds = []
+    listed = set()
     for name in natural_order(files):
-        fold = _read_fold(name, files[name], recordings)
-        if not fold.test:  # One of JIGSAWS's tasks has a user with no trials.
-            note(f"{folder}: the fold {name} has no test video, so is left out")
-            continue
+        sides = read_sides(files[name], recordings)
+        listed |= {recording.name for side in sides.values() for recording in side}
+        fold = Fold(name, tuple(sides["train"]), scorable(sides["test"]), scorable(sides["val"]))
         if not fold.train:
             raise InputError(f"{folder}: the fold {name} has nothing to train on")
-        _require_other_trials(fold)
         folds.append(fold)
-    if not folds:
+    unlisted = [recording.name for recording in recordings if recording.name not in listed]
+    if folds and unlisted:
+        note(f"{folder}: no fold lists {examples(unlisted)}")
+    return folds
+
+
+def _tested(folds: list[Fold], folder: str, note: Callable[[str], None]) -> list[Fold]:
+    """Those folds of split files that have test videos, as cross-validation uses them."""
+    for fold in folds:
+        if not fold.test:  # One of JIGSAWS's tasks has a user with no trials.
+            note(f"{folder}: the fold {fold.name} has no test video, so is left out")
+        elif fold.validation:
+            note(f"{folder}: only `raygest train` uses the validation list of {fold.name}")
+    tested = [Fold(fold.name, fold.train, fold.test) for fold in folds if fold.test]
+    if not tested:
         raise InputError(
             f"--split {folder}: not `user`, `trial`, a number, "
             "or a folder of split files with test videos"
         )
-    unlisted = _without(recordings, [each for fold in folds for each in fold.train + fold.test])
-    if unlisted:
-        note(f"{folder}: no fold lists {examples(recording.name for recording in unlisted)}")
-    return folds
+    return tested
 
 
-def _require_other_trials(fold: Fold) -> None:
+def require_other_trials(fold: Fold) -> None:
     """Refuses a fold that trains on another camera's video of a trial that it holds out."""
     trained = {hashed: each for each in fold.train for hashed in each.trial_hashes}
-    for recording in fold.test:
+    for recording in fold.held_out:
         shared = recording.trial_hashes.intersection(trained)
         if shared:
             raise InputError(
                 f"fold {fold.name}: holds out {recording.video}, "
                 f"but trains on {trained[min(shared)].video}, which shows the same trial"
             )
-
-
-def _split_files(folder: str, note: Callable[[str], None]) -> dict[str, dict[str, str]]:
-    """The location of each split file, by fold and then by side, which is `train` or `test`.
-
-    They are JIGSAWS's `<fold>/itr_1/{Train,Test}.txt`, or MS-TCN's `{train,test}.<fold>.bundle`.
-    """
-    files: dict[str, dict[str, str]] = {}
-    unused = []
-    for path in visible_files(folder):
-        match = BUNDLE.fullmatch(path.name) or LISTING.fullmatch(path.name)
-        # A fold is read from its first iteration.
-        if not match or LATER_ITERATION.fullmatch(path.parent.name):
-            unused.append(path)
-            continue
-        name = match.groupdict().get("fold") or str(path.parent).removesuffix("/itr_1")
-        side = match["side"].lower()
-        location = storage.join(folder, str(path))
-        first = files.setdefault(name, {}).setdefault(side, location)
-        if first != location:
-            raise InputError(f"{first} and {location}: two {side} lists of the fold {name}")
-    if files and unused:
-        note(f"{folder}: not used: {examples(unused)}")
-    return files
-
-
-def _read_fold(name: str, files: dict[str, str], recordings: Sequence[Recording]) -> Fold:
-    """One fold, from its split files by side. A side without a file gets all other recordings."""
-    sides = {side: _listed(location, recordings) for side, location in files.items()}
-    if "train" not in sides:
-        sides["train"] = _without(recordings, sides["test"])
-    if "test" not in sides:
-        sides["test"] = _without(recordings, sides["train"])
-    in_both = _names(sides["train"]) & _names(sides["test"])
-    if in_both:
-        raise InputError(f"{files['test']}: {min(in_both)} is also in the fold's training list")
-    return Fold(name, train=sides["train"], test=sides["test"])
-
-
-def listed_paths(location: str) -> Iterator[tuple[int, PurePath]]:
-    """The path on each line of a split file, with the line's number."""
-    lines = storage.read_text(location).splitlines()
-    for number, line in enumerate(map(tidy, lines), 1):
-        if line and not line.startswith("#"):
-            path = re.sub(r"^\S+\.txt ", "", line)  # JIGSAWS puts another name before the path.
-            yield number, PurePath(path.replace("\\", "/"))
-
-
-def _listed(location: str, recordings: Sequence[Recording]) -> tuple[Recording, ...]:
-    """The recordings that a split file names by path, by file name or by stem."""
-    known = _names(recordings)
-    names = set()
-    for number, path in listed_paths(location):
-        found = [name for name in (str(path), path.name, path.stem) if name in known]
-        if not found:
-            raise InputError(
-                f"{location}, line {number}: DATA has no annotated video {path.stem!r}"
-            )
-        names.add(found[0])
-    return tuple(recording for recording in recordings if recording.name in names)
-
-
-def _without(recordings: Sequence[Recording], taken: Sequence[Recording]) -> tuple[Recording, ...]:
-    names = _names(taken)
-    return tuple(recording for recording in recordings if recording.name not in names)
-
-
-def _names(recordings: Sequence[Recording]) -> set[str]:
-    return {recording.name for recording in recordings}

@@ -20,6 +20,7 @@ from raygest import storage
 from raygest.data import video
 from raygest.data.framing import is_mirrored
 from raygest.data.playback import GAP_FRAMES, Frame, Playback, claimed_seconds
+from raygest.data.timeline import Timeline
 from raygest.errors import InputError, RaygestError
 
 FILE_NAME = re.compile(r"[0-9a-f]{64}\.npz")
@@ -28,34 +29,18 @@ STEADY_SHARE = 0.9  # A video has a steady rate if so many of its steps are the 
 
 
 @dataclass(frozen=True, eq=False)
-class Inspection:
+class Inspection(Timeline):
     """A sound video's identity and timeline."""
 
     sha256: str
     pictures_sha256: str
     """Of what it shows, so a copy in another container has the same."""
-    seconds: np.ndarray
-    """When each frame is shown."""
-    fps: float
-    """Its nominal rate."""
     aspect: float
     """The long side of its picture over the short one."""
     lists_its_frames: bool
     """Whether its container vouches for the number of each frame."""
     quirks: dict[str, Any]
     """What a player does to it besides showing one frame after another from time 0."""
-
-    @property
-    def frames(self) -> int:
-        """How many frames it shows."""
-        return len(self.seconds)
-
-    @property
-    def end_seconds(self) -> float:
-        """When the last frame ends. It is taken to last as long as the one before."""
-        if self.frames == 1:
-            return float(self.seconds[0] + 1 / self.fps)
-        return float(2 * self.seconds[-1] - self.seconds[-2])
 
     def first_gap(self) -> int | None:
         """The frame after which some are first missing, in a video of steady rate.

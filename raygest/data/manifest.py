@@ -27,9 +27,14 @@ COLUMNS: Columns = {
     "trial": ["trial"],
     "tier": ["tier"],
     "fps": ["fps"],
+    "features": ["features", "features_path", "features_file", "feature_file"],
+    "features_fps": ["features_fps", "feature_fps"],
+    "split": ["split"],
+    "labelled_by": ["labelled_by", "labeled_by"],
 }
-FPS = re.compile(r"(\d{1,6}(?:[.,]\d{1,20}|/[1-9]\d{0,5})?) ?(?:fps)?", re.IGNORECASE)
-OF_THE_VIDEO = ("user", "trial", "fps")  # All rows of one video must agree in these.
+FPS = re.compile(r"(\d{1,6}(?:[.,]\d{1,20}|/[1-9]\d{0,5})?) ?(?:fps|hz)?", re.IGNORECASE)
+# All rows of one video must agree in these.
+OF_THE_VIDEO = ("user", "trial", "fps", "features", "features_fps", "split", "labelled_by")
 
 
 def read_manifest(location: str) -> Catalog:
@@ -46,6 +51,8 @@ def read_manifest(location: str) -> Catalog:
     for row in table.rows:
         if row["video"]:
             by_video.setdefault(find_video(row.cells["video"]), []).append(row)
+        elif row["features"]:
+            by_video.setdefault(_resolve(location, row.cells["features"]), []).append(row)
         else:
             catalog.problems.append(f"{location}, {row.place}: the video is empty")
     catalog.problems += _conflicts(table, by_video, holds_segments)
@@ -59,11 +66,22 @@ def read_manifest(location: str) -> Catalog:
         elif first["annotation"]:
             read = partial(annotations.read, video, first["tier"])
         try:
-            fps = _fps_of(first, location)
+            entry = CatalogEntry(
+                name=name,
+                video=video,
+                annotation=read,
+                user=first["user"],
+                trial=first["trial"],
+                fps=_rate_in(first, "fps", location),
+                features=_resolve(location, first.cells["features"]) if first["features"] else None,
+                features_fps=_rate_in(first, "features_fps", location),
+                split=first["split"],
+                labelled_by=first["labelled_by"],
+            )
         except InputError as error:
             catalog.problems.append(str(error))
             continue
-        catalog.entries.append(CatalogEntry(name, video, read, first["user"], first["trial"], fps))
+        catalog.entries.append(entry)
     catalog.entries.sort(key=lambda entry: entry.name)
     return catalog
 
@@ -136,14 +154,14 @@ def _read_table(location: str) -> tuple[CsvTable, tuple[str, ...]]:
     else:
         sheets = {"": storage.as_text(content, location)}
     columns = COLUMNS | spreadsheet.COLUMNS
-    optional = [column for column in columns if column != "video"]
     tables = {}
     for name, text in sheets.items():
-        # A title may also be the word "video", so a header with a user comes first.
-        with_user = find_table(text, location, columns, set(optional) - {"user"})
-        table = with_user or find_table(text, location, columns, optional)
-        if table:
-            tables[name] = table
+        # A title may also be the word "video", so a header with more comes first.
+        for required in ({"video", "user"}, {"video", "annotation"}, {"video"}, {"features"}):
+            table = find_table(text, location, columns, columns.keys() - required)
+            if table:
+                tables[name] = table
+                break
     if not tables:
         raise InputError(f"{location}: no header with the columns video, annotation and user")
     if len(tables) > 1:
@@ -155,13 +173,13 @@ def _read_table(location: str) -> tuple[CsvTable, tuple[str, ...]]:
     return table, (f"the sheets {examples(others)} are not used",) if others else ()
 
 
-def _fps_of(row: CsvRow, location: str) -> float | None:
-    if not row["fps"]:
+def _rate_in(row: CsvRow, column: str, location: str) -> float | None:
+    if not row[column]:
         return None
-    match = FPS.fullmatch(row["fps"])
+    match = FPS.fullmatch(row[column])
     fps = float(Fraction(match[1].replace(",", "."))) if match else 0
-    if not 0 < fps <= 1000:
-        raise InputError(f"{location}, {row.place}: the fps {row['fps']!r} is no frame rate")
+    if not 0 < fps <= (1000 if column == "fps" else 10_000):
+        raise InputError(f"{location}, {row.place}: the {column} {row[column]!r} is no frame rate")
     return fps
 
 
@@ -181,9 +199,9 @@ def _conflicts(
             )
             return
         else:
-            odd = [row for row in others if any(row[c] != first[c] for c in OF_THE_VIDEO)]
-            if odd:
-                yield f"{table.location}, {odd[0].place}: {same}, but another user, trial or fps"
+            odd = [(row, c) for row in others for c in OF_THE_VIDEO if row[c] != first[c]]
+            for row, column in odd[:1]:
+                yield f"{table.location}, {row.place}: {same}, but another {column}"
 
 
 def _resolve(manifest: str, written: str) -> str:

@@ -34,7 +34,10 @@ class Provenance:
             videos=self.videos.union(recording.sha256 for recording in recordings),
             trials=self.trials.union(*(recording.trial_hashes for recording in recordings)),
             chosen_on=self.chosen_on.union(chosen_on),
-            users=inherited.union(_user_fingerprint(each.user) for each in recordings),
+            users=inherited.union(
+                _user_fingerprint(each.user) if each.has_user else UNKNOWN_USER
+                for each in recordings
+            ),
         )
 
     @property

@@ -14,6 +14,7 @@ import numpy as np
 
 from raygest import storage
 from raygest.data.annotations import UNLABELLED, Annotation
+from raygest.data.features import FeatureFile
 from raygest.data.names import natural_order
 from raygest.errors import InputError
 from raygest.metrics.scores import runs
@@ -47,6 +48,24 @@ class Recording:
     """Hashes of the moments at which its label changes, if those tell it from other trials."""
     is_scripted: bool = False
     """Whether so many users have these rhythms that they tell nothing."""
+    features: FeatureFile | None = None
+    """Where there is no video, this file stands for it, and its rows are the frames."""
+    split: str = ""
+    """Its cell in the manifest's column `split`."""
+    is_model_labelled: bool = False
+    """Whether nobody has corrected its labels, which are then trained on and never scored."""
+    has_user: bool = True
+    """If DATA names no users, each video's name stands for its user."""
+
+    @property
+    def has_video(self) -> bool:
+        """Whether there is a video, and not only a feature file."""
+        return self.features is None or self.features.location != self.video
+
+    @property
+    def is_scorable(self) -> bool:
+        """Whether it has labels that a person made or corrected."""
+        return self.annotation is not None and not self.is_model_labelled
 
     @property
     def gestures(self) -> set[str]:
@@ -82,15 +101,21 @@ class Recording:
         quirks = dict(self.quirks)
         if not self.annotation or self.annotation.unit == "frames":
             quirks.pop("start_seconds", None)  # It moves no label.
+        if self.features:
+            quirks |= {"features": self.features.sha256, "features_fps": self.features.fps}
+        if self.is_model_labelled:
+            quirks["labelled_by"] = "model"
         return {"video": self.sha256, "annotation": self._annotation_sha256, **quirks}
 
     @cached_property
     def trial_hashes(self) -> frozenset[str]:
         """Hashes of which a copy of the video, or another camera's, shares at least one.
 
-        They are of its pictures, of its rhythm, and of its segments with each camera's name.
+        They are of its pictures, features and rhythm, and of its segments with each camera's name.
         """
         hashes = {self.pictures_sha256}
+        if self.features:
+            hashes.add(self.features.sha256)
         if not self.is_scripted:
             hashes |= self.rhythms
         if self.annotation:

@@ -35,7 +35,7 @@ class Sampler:
         return self._shown.number + 1 if self._shown else 0
 
     @property
-    def end_seconds(self) -> float:
+    def _end_seconds(self) -> float:
         """When the last frame ends. It is taken to last as long as the one before."""
         if self._shown is None:
             return 0
@@ -55,7 +55,7 @@ class Sampler:
     def finish(self) -> Iterator[Sample]:
         """The samples during the last frame."""
         if self._shown is not None:
-            yield from self._until(self.end_seconds - SLACK_SECONDS, self._shown)
+            yield from self._until(self._end_seconds - SLACK_SECONDS, self._shown)
 
     def over(self, frames: Iterator[Frame]) -> Iterator[Sample]:
         """The samples of a whole video."""

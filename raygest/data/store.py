@@ -1,7 +1,7 @@
 """The frame store: each video decoded once into an Arrow file, named by content and settings.
 
 A row is one sampled frame: its source frame number, its time, its RGB pixels and a checksum of
-all three.
+all three. For a frozen network, the bytes of its features take the place of the pixels.
 """
 
 import itertools
@@ -12,7 +12,7 @@ import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -20,6 +20,7 @@ import pyarrow as pa
 from raygest import storage
 from raygest.config import Recipe
 from raygest.data.cache import cached_copy
+from raygest.data.features import FeatureFile
 from raygest.data.framing import framing_for
 from raygest.data.recording import Recording
 from raygest.data.sampling import Sample, Sampler
@@ -29,12 +30,12 @@ FRAMES_PER_BATCH = 16
 OPEN_FILES = 128
 DAMAGE = (pa.ArrowException, OSError, ValueError, KeyError, TypeError, struct.error)
 
-Shape = tuple[int, int, int]
+Shape = tuple[int, ...]
 
 
 @dataclass(frozen=True, eq=False)
 class StoredVideo:
-    """A video in the store. Position `i` is on display `i / store_fps` seconds after the first."""
+    """A video in the store. Position `i` is on display `i / stored_fps` seconds after the first."""
 
     location: str
     shape: Shape
@@ -43,6 +44,14 @@ class StoredVideo:
     seconds: np.ndarray
     stamp: int
     """When the file was last verified, so that no process goes on using an older copy."""
+    features: FeatureFile | None = None
+    """Its feature file, which stays where it is."""
+
+    @classmethod
+    def of_file(cls, file: FeatureFile, fps: float) -> "StoredVideo":
+        """A recording of which only the feature file is used, so that nothing is stored."""
+        frames, seconds = file.sampled(fps)
+        return cls(location="", shape=(), frames=frames, seconds=seconds, stamp=0, features=file)
 
     def read(self, positions: Iterable[int]) -> Iterator[np.ndarray]:
         """Read-only pictures, mapped from the file where it is local."""
@@ -50,6 +59,17 @@ class StoredVideo:
         for position in positions:
             batch, row = divmod(position, FRAMES_PER_BATCH)
             yield reader.pictures(batch)[row]
+
+
+class Encoder(Protocol):
+    """A frozen network, which turns a video's pictures into the rows that are stored."""
+
+    @property
+    def name(self) -> str:
+        """A hash of all that decides its features."""
+
+    def encode(self, samples: Iterator[Sample]) -> Iterator[Sample]:
+        """Each sample, with a row of bytes in place of its pixels."""
 
 
 def frame_store() -> str:
@@ -62,30 +82,40 @@ def settings_of(recipe: Recipe) -> str:
     picture = f"{recipe.stored_side}px"
     if not recipe.stores_surroundings:
         picture += "-" + recipe.region.replace(",", "_")
-    return f"{picture}-{float(recipe.store_fps)}fps-{recipe.decoder}-v{VERSION}"
+    return f"{picture}-{float(recipe.stored_fps)}fps-{recipe.decoder}-v{VERSION}"
 
 
-def file_name(recording: Recording, recipe: Recipe) -> str:
+def file_name(recording: Recording, recipe: Recipe, encoder: Encoder | None = None) -> str:
     """The name of a recording's file in the store."""
-    return f"{recording.sha256[:32]}-{settings_of(recipe)}.arrow"
+    settings = settings_of(recipe)
+    if encoder:
+        settings = settings.replace("px-", f"px-features{encoder.name}-", 1)
+    return f"{recording.sha256[:32]}-{settings}.arrow"
 
 
-def ensure_stored(store: str, recipe: Recipe, recording: Recording) -> tuple[StoredVideo, bool]:
+def ensure_stored(
+    store: str, recipe: Recipe, recording: Recording, encoder: Encoder | None = None
+) -> tuple[StoredVideo, bool]:
     """A recording's stored video, and whether it had to be decoded, being missing or damaged."""
-    location = storage.join(store, file_name(recording, recipe))
+    location = storage.join(store, file_name(recording, recipe, encoder))
     stored = _verified(location) if storage.is_file(location) else None
     if stored:
         return stored, False
     with recording.opened() as path, storage.writing(location, durable=False) as target:
         frames = decode(path, recording.video, recipe.decoder, threads=1)
-        samples = Sampler(recipe.store_fps, framing_for(recipe)).over(frames)
+        samples = Sampler(recipe.stored_fps, framing_for(recipe)).over(frames)
+        if encoder:
+            samples = encoder.encode(samples)
         return _write(samples, str(target), location), True
 
 
-def stored_row(store: str, recipe: Recipe, recording: Recording) -> dict[str, Any]:
+def stored_row(
+    store: str, recipe: Recipe, recording: Recording, encoder: Encoder | None = None
+) -> dict[str, Any]:
     """The outcome of `ensure_stored` as numbers and arrays, for another process."""
-    stored, was_decoded = ensure_stored(store, recipe, recording)
+    stored, was_decoded = ensure_stored(store, recipe, recording, encoder)
     return {
+        "name": stored.location.rpartition("/")[2],
         "shape": stored.shape,
         "frames": stored.frames,
         "seconds": stored.seconds,
@@ -94,16 +124,15 @@ def stored_row(store: str, recipe: Recipe, recording: Recording) -> dict[str, An
     }
 
 
-def stored_from(
-    row: Mapping[str, Any], store: str, recipe: Recipe, recording: Recording
-) -> StoredVideo:
+def stored_from(row: Mapping[str, Any], store: str, recording: Recording) -> StoredVideo:
     """The stored video that `stored_row` described."""
     return StoredVideo(
-        location=storage.join(store, file_name(recording, recipe)),
+        location=storage.join(store, row["name"]),
         shape=tuple(row["shape"]),
         frames=np.array(row["frames"]),
         seconds=np.array(row["seconds"]),
         stamp=row["stamp"],
+        features=recording.features,
     )
 
 
@@ -160,7 +189,7 @@ def _verified(location: str) -> StoredVideo | None:
 
 
 def _checksum(frame: int, seconds: float, pixels: np.ndarray) -> int:
-    header = struct.pack("<qd3q", frame, seconds, *pixels.shape)
+    header = struct.pack(f"<qd{pixels.ndim}q", frame, seconds, *pixels.shape)
     return zlib.crc32(pixels.data, zlib.crc32(header))
 
 

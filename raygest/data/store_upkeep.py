@@ -18,6 +18,7 @@ from raygest.errors import InputError
 from raygest.text import size
 
 BYTES_BESIDE_A_PICTURE = 45
+FEATURE_BYTES = 4096  # Of a frame. Few frozen networks have more features.
 JOBS = ".jobs"  # In the store, with a locked folder for each job that uses it.
 
 
@@ -80,6 +81,8 @@ def _own_files(folder: str) -> dict[str, int]:
 
 
 def _bytes_for(seconds: float, aspect: float, recipe: Recipe) -> int:
+    if not recipe.trains_network:
+        return math.ceil(seconds * recipe.fps) * FEATURE_BYTES if recipe.reads_video else 0
     side = recipe.stored_side
     long_side = round(side * min(aspect, MAX_ASPECT)) if recipe.stores_surroundings else side
     return math.ceil(seconds * recipe.store_fps) * (3 * side * long_side + BYTES_BESIDE_A_PICTURE)

@@ -25,6 +25,15 @@ class Outputs(NamedTuple):
         """The rows of all the parts, in order."""
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
+    @classmethod
+    def of_features(cls, features: np.ndarray) -> "Outputs":
+        """Features that no classifier has scored yet."""
+        return cls(np.empty((len(features), 0, 1), np.float32), features)
+
+    def with_more_features(self, more: np.ndarray) -> "Outputs":
+        """The same rows, with further channels after their own."""
+        return self._replace(features=np.concatenate([self.features, more], axis=1))
+
     @property
     def frames(self) -> int:
         """The number of rows."""
@@ -71,6 +80,8 @@ class Timing:
     columns: int
     stride: int
     """Rows from one column to the next."""
+    lag_seconds: float = 3
+    """How long a decoder with a fixed lag may wait."""
 
 
 class Decoder:

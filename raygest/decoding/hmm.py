@@ -1,6 +1,6 @@
 """Decoders that weigh the network's answers against the hidden Markov model (HMM).
 
-They differ in how long they wait: not at all (filtering), 3 s (fixed-lag smoothing), or for the
+They differ in how long they wait: not at all (filtering), seconds (fixed-lag smoothing), or for the
 whole video (the forward-backward algorithm).
 """
 
@@ -12,7 +12,6 @@ from raygest.decoding.sequence_models import SequenceModels
 from raygest.decoding.window import WindowDecoder, columns_by_age, oldest_age
 from raygest.models.hmm import Transitions, normalised
 
-LAG_SECONDS = 3
 EVIDENCE_PER_SECOND = 1.0
 SWITCH_ODDS = 1.5  # How much likelier a new gesture must be before the label changes to it.
 FLOOR = 1e-4
@@ -20,7 +19,7 @@ ROWS_AT_ONCE = 512  # Of a long push, so that the work stays in the cache.
 
 
 class LagDecoder(Decoder):
-    """Labels a frame by its posterior, given all that is known 3 s later."""
+    """Labels a frame by its posterior, given all that is known `lag_seconds` later."""
 
     reads_features = False
 
@@ -38,8 +37,8 @@ class LagDecoder(Decoder):
 
     @classmethod
     def look_ahead(cls, timing: Timing) -> int:
-        """It waits for 3 s of rows."""
-        return int(LAG_SECONDS * timing.fps)
+        """It waits for as many rows as fit into the lag."""
+        return int(round(timing.lag_seconds * timing.fps, 6))
 
     def push(self, outputs: Outputs) -> Labels:
         """Labels the frames that have waited long enough."""

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from raygest.config import Recipe
+from raygest.config import OWN_CLASS, Recipe
 from raygest.decoding.decoder import Decoder, Labels, Outputs, Timing
 from raygest.decoding.hmm import CausalDecoder, LagDecoder, OfflineDecoder
 from raygest.decoding.rl_agent import AGENT_TCN, AgentDecoder
@@ -12,8 +12,8 @@ from raygest.decoding.sequence_models import SequenceModels
 from raygest.decoding.temporal import temporal_stage
 from raygest.decoding.window import SnippetDecoder, WindowDecoder
 from raygest.errors import InputError, RecipeError
-from raygest.models.networks import NETWORKS, network_type
-from raygest.models.temporal import TEMPORAL_MODELS
+from raygest.models.networks import network_type, require_network
+from raygest.models.temporal import temporal_design
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,11 @@ MODES = {
 
 # For each value of the recipe key `temporal`: the model for decoders with a bounded look-ahead,
 # and the one for those that wait for the whole video.
-RECIPE_TEMPORAL_MODELS = {"dilated": ("dilated_causal", "dilated")}
+RECIPE_TEMPORAL_MODELS = {
+    "linear": ("linear", "linear"),
+    "dilated": ("dilated_causal", "dilated"),
+    "long": ("long_causal", "long"),
+}
 
 
 @dataclass(frozen=True)
@@ -66,9 +70,10 @@ class Route:
     @property
     def temporal(self) -> str | None:
         """The temporal model that it goes through, if any."""
-        if self.mode.temporal or self.recipe.temporal == "none":
+        name = self.recipe.temporal_model
+        if self.mode.temporal or name == "none":
             return self.mode.temporal
-        causal, two_sided = RECIPE_TEMPORAL_MODELS[self.recipe.temporal]
+        causal, two_sided = RECIPE_TEMPORAL_MODELS.get(name, (name, name))
         waits_for_the_end = self.mode.decoder.look_ahead(self._timing_after(causal)) is None
         return two_sided if waits_for_the_end else causal
 
@@ -91,7 +96,7 @@ class Route:
     def look_ahead_seconds(self) -> float | None:
         """No frame later than this changes a label. None stands for the whole video."""
         network_frames = network_type(self.recipe).frames_ahead(self.recipe)
-        temporal_frames = TEMPORAL_MODELS[self.temporal].frames_ahead if self.temporal else 0
+        temporal_frames = temporal_design(self.temporal).frames_ahead if self.temporal else 0
         decoder_rows = self.mode.decoder.look_ahead(self.timing)
         if temporal_frames is None or decoder_rows is None:
             return None
@@ -101,9 +106,12 @@ class Route:
     def _timing_after(self, temporal: str | None) -> Timing:
         fps = self.recipe.fps / self.thinning
         if temporal:
-            return Timing(fps, columns=TEMPORAL_MODELS[temporal].columns, stride=1)
-        stride = self.recipe.snippet_stride // self.thinning
-        return Timing(fps, columns=network_type(self.recipe).columns, stride=stride)
+            columns = temporal_design(temporal).columns
+            stride = 1
+        else:
+            columns = network_type(self.recipe).columns
+            stride = self.recipe.snippet_stride // self.thinning
+        return Timing(fps, columns, stride, self.recipe.lag_seconds)
 
 
 class Labeller:
@@ -159,9 +167,13 @@ def temporal_models(recipe: Recipe) -> list[str]:
 
 def _require_names(recipe: Recipe, source: str) -> None:
     """Refuses a network or a mode that is not in its table. `source` is what the error blames."""
-    if recipe.network not in NETWORKS:
+    require_network(recipe, source)
+    if OWN_CLASS.fullmatch(recipe.temporal):
+        temporal_design(recipe.temporal)
+    elif recipe.temporal not in ("none", *RECIPE_TEMPORAL_MODELS):
         raise InputError(
-            f"{source}: network is {recipe.network!r}, but should be one of {', '.join(NETWORKS)}"
+            f"{source}: temporal is {recipe.temporal!r}, but should be none, "
+            f"{', '.join(RECIPE_TEMPORAL_MODELS)} or package.module:Class"
         )
     unknown = [name for name in recipe.modes if name not in MODES]
     if unknown:

@@ -1,5 +1,6 @@
 """All that a fold learns after its frame network."""
 
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 
 import torch
@@ -7,7 +8,7 @@ from torch import Tensor, nn
 
 from raygest.models.hmm import DurationHmm
 from raygest.models.policy import new_policy
-from raygest.models.temporal import TEMPORAL_MODELS, TemporalModel
+from raygest.models.temporal import TemporalModel
 from raygest.storage.tensors import below, prefixed
 
 HMM_PREFIX = "grammar"  # Of its tensors in a stored model.
@@ -37,16 +38,15 @@ class SequenceModels:
         return tensors
 
     @classmethod
-    def from_tensors(cls, tensors: dict[str, Tensor]) -> "SequenceModels":
-        """The models in a weights file."""
+    def from_tensors(cls, tensors: dict[str, Tensor], temporal: Iterable[str]) -> "SequenceModels":
+        """The models in a weights file, with the temporal ones of these names."""
         counts = {key: tensor.numpy() for key, tensor in below(HMM_PREFIX, tensors).items()}
         learnt = cls(DurationHmm(**counts))
-        for name in TEMPORAL_MODELS:
+        for name in temporal:
             state = below(name, tensors)
-            if state:
-                model = TemporalModel(name, len(state["mean"]), learnt.gestures)
-                model.load_state_dict(state)
-                learnt.temporal[name] = model.eval()
+            model = TemporalModel(name, len(state["mean"]), learnt.gestures)
+            model.load_state_dict(state)
+            learnt.temporal[name] = model.eval()
         state = below("policy", tensors)
         if state:
             learnt.policy = new_policy(learnt.gestures)

@@ -4,15 +4,17 @@ import os
 import site
 import socket
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import ray
 
 from raygest.device.hardware import has_usable_gpu
 from raygest.distributed import environment
 from raygest.errors import InputError, RaygestError, one_line
+from raygest.own_code import loose_modules
 
 # No secrets are passed on, since a runtime environment is shown in Ray's logs.
 PASSED_ON = (
@@ -26,8 +28,11 @@ LONGEST_TEMPORARY_FOLDER = 19
 
 
 @contextmanager
-def connected() -> Iterator[None]:
-    """Connects to Ray for the length of the block. An existing connection is left as it is."""
+def connected(own_classes: Collection[str] = ()) -> Iterator[None]:
+    """Connects to Ray for the length of the block. An existing connection is left as it is.
+
+    A cluster is sent the source of the user's own classes.
+    """
     if ray.is_initialized():
         yield
         return
@@ -42,7 +47,7 @@ def connected() -> Iterator[None]:
     ) as scratch:
         try:
             if environment.has_cluster():
-                _join(variables)
+                _join(variables, own_classes)
             else:
                 _start(variables, scratch)
             yield
@@ -50,7 +55,7 @@ def connected() -> Iterator[None]:
             ray.shutdown()
 
 
-def _join(variables: dict[str, str]) -> None:
+def _join(variables: dict[str, str], own_classes: Collection[str]) -> None:
     """Joins the cluster at RAY_ADDRESS, with these environment variables for the workers."""
     address = os.environ["RAY_ADDRESS"]
     if "://" in address:
@@ -58,13 +63,18 @@ def _join(variables: dict[str, str]) -> None:
             f"RAY_ADDRESS={address}: a job must run on the cluster; "
             "use `ray job submit jobs/louo.py`"
         )
+    runtime_env: dict[str, Any] = {"env_vars": variables}
+    modules = loose_modules(own_classes)
+    # A submitted job brings its own, which these would replace.
+    if modules and "RAY_JOB_CONFIG_JSON_ENV_VAR" not in os.environ:
+        runtime_env["py_modules"] = modules
     try:
         host, _, port = address.rpartition(":")
         if port.isdecimal():  # Ray itself would retry a dead address for minutes.
             socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
         # Otherwise Ray refuses a variable that the job was submitted with, even at the same value.
         with _variables_set(RAY_OVERRIDE_JOB_RUNTIME_ENV="1"):
-            ray.init(runtime_env={"env_vars": variables})
+            ray.init(runtime_env=runtime_env)
     except OSError as error:
         raise InputError(f"RAY_ADDRESS={address}: no Ray cluster answers there ({error})") from None
 

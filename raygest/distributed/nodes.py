@@ -13,6 +13,7 @@ from raygest.device.choice import fastest_path_allowed, is_cpu_only
 from raygest.distributed import environment
 from raygest.distributed.placement import GIB, Node, Placement
 from raygest.errors import InputError
+from raygest.own_code import source_sha256
 
 NODE_ID = "ray.io/node-id"
 MOST_GPUS = 10_000
@@ -42,6 +43,24 @@ def survey(folders: Sequence[str], files: Sequence[str], say: Callable[[str], No
         return [replace(node, gpus=0) for node in _nodes_up()]
     nodes = grown(_nodes_up(), stated_gpus())
     return [replace(node, gpu_memory_bytes=gpu_memory) for node in nodes]
+
+
+def require_same_code(own_classes: Sequence[str]) -> None:
+    """Raises unless every node that is up finds the very source of the user's own classes."""
+    look = ray.remote(num_cpus=0)(_source_sha256_if_any)
+    tasks = {
+        node["NodeManagerAddress"]: look.options(label_selector={NODE_ID: node["NodeID"]}).remote(
+            own_classes
+        )
+        for node in ray.nodes()
+        if node["Alive"]
+    }
+    for address, task in tasks.items():
+        if ray.get(task) != source_sha256(own_classes):
+            raise InputError(
+                f"{' and '.join(own_classes)}: the node {address} lacks this code, or has another "
+                "version; install it there, or submit the job with its folder as --working-dir"
+            )
 
 
 def stated_gpus() -> int:
@@ -146,6 +165,13 @@ def _require_shared(
         if unseen:
             location, reason = unseen
             raise InputError(f"{location}: the node {address} cannot see this ({reason})")
+
+
+def _source_sha256_if_any(own_classes: Sequence[str]) -> str | None:
+    try:
+        return source_sha256(own_classes)
+    except InputError:
+        return None
 
 
 def _first_unseen(expected_files: Mapping[str, str]) -> tuple[str, str] | None:

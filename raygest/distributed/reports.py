@@ -82,7 +82,11 @@ def metrics_of(status: Status, costs: Mapping[str, float]) -> dict[str, Any]:
     """A status as a result of Tune's. `loss` is that of the frame network."""
     curve = status.curves.get("loss")
     _, loss = curve[-1] if curve else (0, math.nan)
+    validation = {
+        name: each[-1][1] for name, each in status.curves.items() if name.startswith("val_")
+    }
     return {
+        **validation,
         "loss": loss,
         "progress": status.cost_done(costs) / sum(costs.values()),
         "snippets_per_second": status.snippets_per_second or math.nan,

@@ -1,36 +1,51 @@
-"""A trained model, and its folder: `weights.safetensors` beside the `model.json` on its use."""
+"""A trained model: from a video or a feature file to gestures."""
 
 import os
 import threading
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from raygest import storage
 from raygest.config import Recipe
+from raygest.data.features import FeatureFile, FeatureUse, beside_video, without_video
 from raygest.data.playback import Frame
 from raygest.data.provenance import Provenance
-from raygest.data.video import decode
+from raygest.data.timeline import Timeline
+from raygest.data.video import MAX_SECONDS, decode
 from raygest.decoding.decoder import Labels, Outputs
-from raygest.decoding.modes import Labeller, Route, modes_of, require_known
+from raygest.decoding.modes import Labeller, Route, modes_of
 from raygest.decoding.sequence_models import SequenceModels
 from raygest.device.hardware import Hardware
 from raygest.errors import InputError
-from raygest.inference.outputs import Segment, VideoOutputs, is_new_frame, predict_frames
+from raygest.inference.confidence import Confidence
+from raygest.inference.outputs import (
+    FrameOutputs,
+    Segment,
+    VideoOutputs,
+    is_new_frame,
+    predict_frames,
+)
 from raygest.inference.predictor import Predictor
 from raygest.inference.stream import Stream
 from raygest.models.network import FrameNetwork
-from raygest.models.networks import network_type
-from raygest.storage.tensors import below, prefixed, read_tensors, snapshot, write_tensors
+from raygest.text import clock
 
-FORMAT = 2  # Format 1 lacks the recipe's later keys, and the provenance of users.
-CARD = "model.json"
-WEIGHTS = "weights.safetensors"
-CONFIDENCE_MODE = "window"
+# Without calibration, this mode's probabilities are nearer the truth than the HMM's.
+UNCALIBRATED_MODE = "window"
+
+Location = str | os.PathLike[str]
+
+
+class TrainingFiles(NamedTuple):
+    """What the feature files that a model trained on were like."""
+
+    channels: int
+    fps: float
 
 
 @dataclass(eq=False, repr=False)
@@ -42,14 +57,28 @@ class Model:
     network: FrameNetwork
     sequence_models: SequenceModels
     provenance: Provenance = field(default_factory=Provenance)
+    confidence: Confidence = field(default_factory=Confidence)
+    training_files: TrainingFiles | None = None
     _busy: threading.Lock = field(default_factory=threading.Lock, init=False, repr=False)
 
-    def predict(self, video: str | os.PathLike[str], mode: str | None = None) -> list[Segment]:
-        """The gestures in a video file, on disk or at s3://."""
+    def predict(
+        self, video: Location, mode: str | None = None, *, features: Location | None = None
+    ) -> list[Segment]:
+        """The gestures in a video file, on disk or at s3://.
+
+        A model that joins a feature file to the video needs `features`. One that has no frame
+        network takes that file in place of the video.
+        """
         mode = self.choose_mode(mode)
-        with storage.reading(storage.absolute(video)) as path:
-            frames = decode(path, os.fspath(video), self.recipe.decoder)
-            return self.segments(self.predict_frames(frames, [mode]), mode)
+        return self.segments(*self.read_video(video, [mode], features), mode)
+
+    def outputs(
+        self, video: Location, mode: str | None = None, *, features: Location | None = None
+    ) -> FrameOutputs:
+        """The time, label, probabilities and features of each frame that it answers for."""
+        mode = self.choose_mode(mode)
+        outputs, _ = self.read_video(video, None, features)
+        return self.answers(outputs, mode)
 
     def stream(
         self, fps: float | None = None, pixel_aspect: float | None = None, mode: str | None = None
@@ -60,6 +89,8 @@ class Model:
         pixel's width over its height: by default what the frames say, or else 1.
         """
         mode = self.choose_mode(mode)
+        if self.recipe.reads_feature_files:
+            raise InputError("the model needs a feature file for each video, so cannot run live")
         live_modes = [
             name
             for name in self.modes
@@ -68,13 +99,14 @@ class Model:
         if mode not in live_modes:
             raise InputError(
                 f"the mode {mode!r} needs the whole video, so cannot run live; "
-                f"use one of {', '.join(live_modes)}"
+                + (f"use one of {', '.join(live_modes)}" if live_modes else "nor can any other")
             )
         return Stream(
             Predictor(self.network, self.recipe, self.hardware, batch=1),
             self.recipe,
             self.gestures,
             self.sequence_models,
+            self.confidence,
             mode=mode,
             fps=float(fps or self.recipe.fps),
             pixel_aspect=float(pixel_aspect) if pixel_aspect else None,
@@ -101,85 +133,114 @@ class Model:
     def _predictor(self) -> Predictor:
         return Predictor(self.network, self.recipe, self.hardware)
 
-    def predict_frames(self, frames: Iterator[Frame], modes: Sequence[str]) -> VideoOutputs:
+    @property
+    def feature_use(self) -> FeatureUse:
+        """The feature files that it needs."""
+        if self.training_files is None:
+            return FeatureUse()
+        channels, fps = self.training_files
+        return replace(FeatureUse.of(self.recipe), usual_fps=fps, channels=channels)
+
+    def read_video(
+        self,
+        video: Location,
+        modes: Sequence[str] | None,
+        features: Location | None = None,
+        *,
+        max_seconds: float = MAX_SECONDS,
+    ) -> tuple[VideoOutputs, Timeline]:
+        """What some modes, or with None any, need of a file. The arguments are as in `predict`."""
+        use = self.feature_use
+        name = os.fspath(video)
+        if not self.recipe.reads_video:
+            location = storage.absolute(features or video)
+            file = without_video(location, use.usual_fps or 0, channels=use.channels)
+            if file.end_seconds > max_seconds:
+                raise InputError(f"{name}: longer than the limit of {clock(max_seconds)[:-4]}")
+            return self.read_features(file)
+        if bool(features) != self.recipe.reads_feature_files:
+            need = "takes no" if features else "also needs the video's"
+            raise InputError(f"{name}: the model {need} feature file (--features, or features=)")
+        with storage.reading(storage.absolute(video)) as path:
+            frames = decode(path, name, self.recipe.decoder, max_seconds=max_seconds)
+            outputs, timeline = self.predict_frames(frames, modes)
+        if features:
+            location = storage.absolute(features)
+            file = beside_video(location, name, timeline, use.rates(), use.channels)
+            outputs = joined_with(outputs, file)
+        return outputs, timeline
+
+    def read_features(self, file: FeatureFile) -> tuple[VideoOutputs, Timeline]:
+        """A feature file, in the place of a frame network's outputs."""
+        frames, seconds = file.sampled(self.recipe.fps)
+        values = file.at(seconds)
+        outputs = VideoOutputs(Outputs.of_features(values), frames, seconds, appearance=values)
+        return outputs, file.timeline
+
+    def predict_frames(
+        self, frames: Iterator[Frame], modes: Sequence[str] | None
+    ) -> tuple[VideoOutputs, Timeline]:
         """The frame network's outputs for a video, with all that the modes need."""
-        needs_features = any(Route.of(mode, self.recipe).needs_features for mode in modes)
+        routes = [Route.of(mode, self.recipe) for mode in modes or ()]
+        needs_features = modes is None or any(route.needs_features for route in routes)
         with self._busy:  # The predictor remembers the video's latest frames.
             return predict_frames(
                 frames, self._predictor, self.recipe, with_features=needs_features
             )
 
     def labels(self, outputs: Outputs, mode: str) -> Labels:
-        """A mode's labels for a whole video."""
+        """A mode's labels for a whole video, with the decoder's own probabilities."""
         return Labeller(Route.of(mode, self.recipe), self.sequence_models).whole(outputs)
 
-    def segments(self, video: VideoOutputs, mode: str) -> list[Segment]:
-        """A mode's segments of a whole video."""
-        thinning = Route.of(mode, self.recipe).thinning
-        classes = self.labels(video.outputs, mode).classes.repeat(thinning)
-        probabilities = self.labels(video.outputs, CONFIDENCE_MODE).probabilities
-        return video.segments(classes[: video.outputs.frames], probabilities, self.gestures)
+    def answers(self, video: VideoOutputs, mode: str) -> FrameOutputs:
+        """A mode's answer for each source frame that has an output."""
+        classes, probabilities = self.labels(video.outputs, mode)
+        rows = np.arange(0, video.outputs.frames, Route.of(mode, self.recipe).thinning)
+        is_new = is_new_frame(video.frames[rows])
+        rows = rows[is_new]
+        unfamiliar = self.confidence.unfamiliar(video.appearance[rows])
+        return FrameOutputs(
+            gestures=self.gestures,
+            seconds=video.seconds[rows],
+            frames=video.frames[rows],
+            classes=classes[is_new],
+            probabilities=self.confidence.adjusted(probabilities[is_new], mode, unfamiliar),
+            features=video.outputs.features[rows].astype(np.float32, copy=False),
+            unfamiliar=unfamiliar,
+        )
 
-    def predictions(
-        self, video: str, outputs: Outputs, frames: np.ndarray, seconds: np.ndarray
-    ) -> pa.Table:
-        """A row for each of the recipe's modes and each source frame that has an output."""
+    def segments(self, video: VideoOutputs, timeline: Timeline, mode: str) -> list[Segment]:
+        """A mode's segments of a whole video."""
+        answers = self.answers(video, mode)
+        if mode != UNCALIBRATED_MODE and mode not in self.confidence.temperatures:
+            other = self.answers(video, UNCALIBRATED_MODE)
+            rows = np.searchsorted(other.frames, answers.frames)
+            answers = replace(answers, probabilities=other.probabilities[rows])
+        return answers.segments(timeline)
+
+    def predictions(self, name: str, video: VideoOutputs, modes: Sequence[str]) -> pa.Table:
+        """A row for each of the modes and each source frame that has an output."""
         tables = []
-        for mode in self.recipe.modes:
-            classes = self.labels(outputs, mode).classes
-            thinning = Route.of(mode, self.recipe).thinning
+        for mode in modes:
+            answers = self.answers(video, mode)
+            rows = len(answers.classes)
+            probabilities = answers.probabilities.astype(np.float32, copy=False)
             columns = {
-                "video": pa.repeat(video, len(classes)),
-                "mode": pa.repeat(mode, len(classes)),
-                "frame": frames[::thinning],
-                "seconds": seconds[::thinning],
-                "predicted": pa.array(self.gestures).take(classes),
+                "video": pa.repeat(name, rows),
+                "mode": pa.repeat(mode, rows),
+                "frame": answers.frames,
+                "seconds": answers.seconds,
+                "predicted": pa.array(self.gestures).take(answers.classes),
+                "unfamiliar": answers.unfamiliar,
+                "confidence": answers.confidence.astype(np.float32),
+                "probabilities": pa.FixedSizeListArray.from_arrays(
+                    probabilities.ravel(), len(self.gestures)
+                ),
             }
-            tables.append(pa.table(columns).filter(is_new_frame(frames[::thinning])))
+            tables.append(pa.table(columns))
         return pa.concat_tables(tables)
 
-    def save(self, folder: str) -> None:
-        """Writes the model's two files."""
-        tensors = prefixed("network", self.network.state_dict()) | self.sequence_models.tensors()
-        write_tensors(storage.join(folder, WEIGHTS), snapshot(tensors))  # Layers may share them.
-        card = {
-            "format": FORMAT,
-            "gestures": self.gestures,
-            "recipe": self.recipe.model_dump(),
-            "normalisation": asdict(self.network.normalisation),
-            "lineage": {key: sorted(hashes) for key, hashes in vars(self.provenance).items()},
-        }
-        storage.write_json(storage.join(folder, CARD), card)
 
-    @classmethod
-    def read(cls, folder: str) -> "Model":
-        """The model in a folder."""
-        card = _read_card(folder)
-        recipe = read_recipe(folder)
-        require_known(recipe, storage.join(folder, CARD))
-        gestures = card["gestures"]
-        tensors = read_tensors(storage.join(folder, WEIGHTS))
-        try:
-            weights = below("network", tensors)
-            network = network_type(recipe).restored(weights, recipe, len(gestures))
-        except RuntimeError:
-            raise InputError(
-                f"{folder}: {WEIGHTS} is not the network that {CARD} describes"
-            ) from None
-        hashes = {key: frozenset(listed) for key, listed in card["lineage"].items()}
-        sequence_models = SequenceModels.from_tensors(tensors)
-        return cls(recipe, gestures, network, sequence_models, Provenance(**hashes))
-
-
-def read_recipe(folder: str) -> Recipe:
-    """The recipe of the model in a folder."""
-    return Recipe.from_stored(_read_card(folder)["recipe"], storage.join(folder, CARD))
-
-
-def _read_card(folder: str) -> dict[str, Any]:
-    location = storage.join(folder, CARD)
-    if not storage.is_file(location):
-        raise InputError(
-            f"{folder}: no folder with a {CARD}; name a registered model as models:/NAME@champion"
-        )
-    return storage.read_json(location, FORMAT, ("gestures", "recipe", "lineage"))
+def joined_with(video: VideoOutputs, file: FeatureFile) -> VideoOutputs:
+    """A frame network's outputs, with a feature file's channels after its own."""
+    return video._replace(outputs=video.outputs.with_more_features(file.at(video.seconds)))

@@ -18,6 +18,8 @@ from raygest.decoding.modes import Labeller, Route
 from raygest.decoding.sequence_models import SequenceModels
 from raygest.device.graphs import WARM_UP_CALLS
 from raygest.errors import InputError
+from raygest.inference.confidence import Confidence
+from raygest.inference.familiarity import appearance, thumbnail
 from raygest.inference.predictor import Predictor
 
 
@@ -29,6 +31,8 @@ class Estimate(NamedTuple):
     confidence: float
     probabilities: np.ndarray
     """In the order of the model's gestures."""
+    unfamiliar: bool = False
+    """Whether the frame is unlike anything that the model trained on."""
 
 
 class Update(NamedTuple):
@@ -51,6 +55,7 @@ class Stream:
         recipe: Recipe,
         gestures: list[str],
         learnt: SequenceModels,
+        confidence: Confidence,
         *,
         mode: str,
         fps: float,
@@ -61,8 +66,11 @@ class Stream:
         self._fps = fps
         self._pixel_aspect = pixel_aspect
         self._sampler = Sampler(recipe.fps, framing_for(recipe))
-        self._current = _Estimator(Labeller(Route.of("snippet", recipe), learnt), gestures)
-        self._settled = _Estimator(Labeller(Route.of(mode, recipe), learnt), gestures)
+        self._confidence = confidence
+        self._current, self._settled = (
+            _Estimator(Labeller(Route.of(name, recipe), learnt), gestures, name, confidence)
+            for name in ("snippet", mode)
+        )
         self._latest_seconds = -math.inf
         self._latest_sample: Sample | None = None
         self._rows_before_start = predictor.frames_ahead
@@ -112,10 +120,12 @@ class Stream:
         The network answers for the newest alone, and that answer stands for the others too. It
         still sees them all, so motion keeps its pace, and so does the decoder's clock.
         """
-        for sample in samples:
-            self._current.expect(sample.seconds)
-            self._settled.expect(sample.seconds)
         pixels = self._pixels(samples[-self.span :])
+        looks = appearance(thumbnail(pixels[-1].numpy())[None])
+        is_unfamiliar = bool(self._confidence.unfamiliar(looks)[0])
+        for sample in samples:
+            self._current.expect(sample.seconds, is_unfamiliar)
+            self._settled.expect(sample.seconds, is_unfamiliar)
         if self._latest_sample is None:
             self._predictor.restart(pixels[0])
         self._latest_sample = samples[-1]
@@ -157,18 +167,22 @@ class Stream:
 
 
 class _Estimator:
-    """Gives a labeller's labels their times and their names."""
+    """Gives a labeller's labels their times, their names and their confidence."""
 
-    def __init__(self, labeller: Labeller, gestures: list[str]) -> None:
+    def __init__(
+        self, labeller: Labeller, gestures: list[str], mode: str, confidence: Confidence
+    ) -> None:
         self.newest: Estimate | None = None
         self._labeller = labeller
         self._gestures = gestures
         self._samples = 0
-        self._unlabelled_seconds: deque[float] = deque()
+        self._mode = mode
+        self._confidence = confidence
+        self._unlabelled: deque[tuple[float, bool]] = deque()
 
-    def expect(self, seconds: float) -> None:
+    def expect(self, seconds: float, is_unfamiliar: bool) -> None:
         if self._samples % self._labeller.thinning == 0:
-            self._unlabelled_seconds.append(seconds)
+            self._unlabelled.append((seconds, is_unfamiliar))
         self._samples += 1
 
     def push(self, outputs: Outputs) -> list[Estimate]:
@@ -179,12 +193,16 @@ class _Estimator:
 
     def _estimates(self, labels: Labels) -> list[Estimate]:
         estimates = []
-        for gesture, probabilities in zip(*labels, strict=True):
+        for gesture, own in zip(*labels, strict=True):
+            seconds, is_unfamiliar = self._unlabelled.popleft()
+            flags = np.array([is_unfamiliar])
+            (probabilities,) = self._confidence.adjusted(own[None], self._mode, flags)
             self.newest = Estimate(
-                seconds=self._unlabelled_seconds.popleft(),
+                seconds=seconds,
                 label=self._gestures[gesture],
                 confidence=float(probabilities[gesture]),
                 probabilities=probabilities,
+                unfamiliar=is_unfamiliar,
             )
             estimates.append(self.newest)
         return estimates

@@ -4,7 +4,8 @@ import html
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-from raygest.text import as_csv, clock
+from raygest.inference.labelling import PredictedVideo, as_elan, as_label_studio
+from raygest.text import as_csv, clock, flagged
 
 if TYPE_CHECKING:
     from raygest.inference.outputs import Segment
@@ -16,7 +17,8 @@ def as_table(segments: Sequence["Segment"]) -> str:
     for segment in segments:
         start = clock(segment.start_seconds)
         end = clock(segment.end_seconds)
-        rows.append((start, end, f"{segment.confidence:.2f}", segment.label))
+        label = flagged(segment.label, segment.unfamiliar)
+        rows.append((start, end, f"{segment.confidence:.2f}", label))
     return "".join("{:14}{:14}{:12}{}\n".format(*row) for row in rows)
 
 
@@ -49,9 +51,11 @@ def as_webvtt(segments: Sequence["Segment"]) -> str:
 
 
 # The file suffix and the writer of each format.
-FORMATS: dict[str, tuple[str, Callable[[Sequence["Segment"]], str]]] = {
-    "table": (".table.txt", as_table),
-    "csv": (".csv", as_spreadsheet),
-    "jigsaws": (".txt", as_transcription),
-    "vtt": (".vtt", as_webvtt),
+FORMATS: dict[str, tuple[str, Callable[[PredictedVideo], str]]] = {
+    "table": (".table.txt", lambda predicted: as_table(predicted.segments)),
+    "csv": (".csv", lambda predicted: as_spreadsheet(predicted.segments)),
+    "jigsaws": (".txt", lambda predicted: as_transcription(predicted.segments)),
+    "vtt": (".vtt", lambda predicted: as_webvtt(predicted.segments)),
+    "elan": (".eaf", as_elan),
+    "label-studio": (".json", as_label_studio),
 }

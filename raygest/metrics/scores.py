@@ -1,4 +1,4 @@
-"""The paper's metrics for one video, in percent.
+"""The paper's metrics and those of phase recognition, for one video, in percent.
 
 No label is special: there is no background class.
 """
@@ -10,8 +10,10 @@ from numpy.typing import ArrayLike
 from rapidfuzz.distance import Levenshtein
 
 OVERLAPS = (10, 25, 50)
-TITLES = {"accuracy": "Accuracy", "average_f1": "Average F1", "edit": "Edit"}
-TITLES |= {f"f1_{overlap}": f"F1@{overlap}" for overlap in OVERLAPS}
+GESTURE_TITLES = {"accuracy": "Accuracy", "average_f1": "Average F1", "edit": "Edit"}
+GESTURE_TITLES |= {f"f1_{overlap}": f"F1@{overlap}" for overlap in OVERLAPS}
+PHASE_TITLES = {"precision": "Precision", "recall": "Recall", "jaccard": "Jaccard"}
+TITLES = GESTURE_TITLES | PHASE_TITLES
 
 Scores = dict[str, float]
 
@@ -46,15 +48,13 @@ def score(truth: ArrayLike, predicted: ArrayLike) -> Scores:
     for overlap in OVERLAPS:
         hits = int(np.sum(best_overlaps >= overlap / 100))
         scores[f"f1_{overlap}"] = 200 * hits / segment_count
-    return scores
+    return scores | _phase_scores(real, guess)
 
 
 def gesture_f1(truth: ArrayLike, predicted: ArrayLike) -> Scores:
     """Frame-wise F1 of each gesture that occurs in the truth."""
     names, real, guess = _encoded(truth, predicted)
-    hits = np.bincount(real[real == guess], minlength=len(names))
-    real_frames = np.bincount(real, minlength=len(names))
-    guess_frames = np.bincount(guess, minlength=len(names))
+    hits, real_frames, guess_frames = _frame_counts(real, guess)
     scores = {}
     for gesture in np.flatnonzero(real_frames):
         f1 = 200 * hits[gesture] / (real_frames[gesture] + guess_frames[gesture])
@@ -69,6 +69,27 @@ def mean_scores(scores: Iterable[Mapping[str, float]]) -> Scores:
         for key, value in entry.items():
             values.setdefault(key, []).append(value)
     return {key: float(np.mean(column)) for key, column in values.items()}
+
+
+def _frame_counts(real: np.ndarray, guess: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each label, its frames that are right, that are true, and that are predicted."""
+    labels = max(real.max(), guess.max()) + 1
+    hits = np.bincount(real[real == guess], minlength=labels)
+    return hits, np.bincount(real, minlength=labels), np.bincount(guess, minlength=labels)
+
+
+def _phase_scores(real: np.ndarray, guess: np.ndarray) -> Scores:
+    """Means over the labels in the truth. One that is never predicted has no precision."""
+    hits, real_frames, guess_frames = _frame_counts(real, guess)
+    is_present = real_frames > 0
+    has_precision = is_present & (guess_frames > 0)
+    precisions = hits[has_precision] / guess_frames[has_precision]
+    unions = real_frames + guess_frames - hits
+    return {
+        "precision": 100 * float(np.mean(precisions)) if len(precisions) else 0.0,
+        "recall": 100 * float(np.mean(hits[is_present] / real_frames[is_present])),
+        "jaccard": 100 * float(np.mean(hits[is_present] / unions[is_present])),
+    }
 
 
 def _segment_labels(labels: np.ndarray) -> list[int]:

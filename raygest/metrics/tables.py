@@ -50,6 +50,11 @@ def split_all(
         yield values, pa.concat_tables(rows for _, rows in alike)
 
 
+def probabilities_in(rows: pa.Table) -> np.ndarray:
+    """[rows, gestures], from a model's own table of predictions."""
+    return rows["probabilities"].combine_chunks().flatten().to_numpy().reshape(len(rows), -1)
+
+
 def score_sequences(predictions: Iterable[pa.Table]) -> list[VideoScores]:
     """The scores of each video, repeat and mode in tables of predictions."""
     entries = []

@@ -18,14 +18,15 @@ class FrameNetwork(nn.Module):
     """A network that scores the gestures of a frame from a snippet of the frames around it.
 
     A subclass is built from the recipe and the number of gestures. It sets `head`, defines
-    `features`, and has a row in `NETWORKS`. The other methods are places for fast paths.
+    `features`, and has a row in `NETWORKS` or is the user's own. The other methods are places for
+    fast paths.
     """
 
     frame_offsets: ClassVar[Sequence[int]] = (0,)
     """The frames that it sees, oldest first, in steps of 1 / snippet_fps from the current one."""
     columns: ClassVar[int] = 1
     """How many frames it answers for: the current one, and those just before it."""
-    normalisation: ClassVar[Normalisation] = IMAGENET
+    normalisation: Normalisation = IMAGENET
     """How RGB bytes become its input."""
     cost: ClassVar[float] = 0.1
     """The rough cost of a snippet, where the 3D ResNet-18's at the same size is 1."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -11,11 +12,13 @@ from torch import Tensor, nn
 from raygest.models.temporal_networks import (
     DilatedTcn,
     EncoderDecoderTcn,
+    FrameClassifier,
     Lstm,
     MsTcn,
     StateTcn,
     StCnn,
 )
+from raygest.own_code import import_class
 
 Optimiser = Callable[..., torch.optim.Optimizer]
 
@@ -87,6 +90,25 @@ TEMPORAL_MODELS = {
     "dilated": TemporalDesign(
         partial(DilatedTcn, layers=6), OnWindows(steps=400), frames_ahead=63, frames_behind=63
     ),
+    "long_causal": TemporalDesign(
+        partial(DilatedTcn, layers=8, columns=4),
+        OnWindows(steps=400, windows_per_step=4, frames=1024, views=1),
+        frames_ahead=0,
+        frames_behind=513,
+        columns=4,
+    ),
+    "long": TemporalDesign(
+        partial(DilatedTcn, layers=9),
+        OnWindows(steps=400, windows_per_step=4, frames=1024, views=1),
+        frames_ahead=511,
+        frames_behind=511,
+    ),
+    "linear": TemporalDesign(
+        FrameClassifier,
+        OnWindows(steps=400, windows_per_step=512, frames=1),
+        frames_ahead=0,
+        frames_behind=0,
+    ),
     "st_cnn": TemporalDesign(
         partial(StCnn, length=200),
         OnWholeVideos(_adam(1e-3), epochs=200, videos_per_step=8),
@@ -108,6 +130,32 @@ TEMPORAL_MODELS = {
 }
 
 
+class TemporalNetwork(nn.Module):
+    """The base of the user's own temporal model, which is built from `channels` and `gestures`.
+
+    Its `forward` turns one video's standardised features [1, channels, frames] into logits
+    [1, gestures, frames]. A model of several stages gives each one's, along the first axis.
+    """
+
+    frames_ahead: ClassVar[int | None] = None
+    """The later frames that an answer depends on. None stands for the whole video."""
+    frames_behind: ClassVar[int | None] = None
+    """At most so many earlier frames matter. With None, a stream keeps them all."""
+    learning_rate: ClassVar[float] = 1e-3
+    """Adam's rate."""
+    epochs: ClassVar[int] = 50
+    """Passes over the training videos, at a `temporal_effort` of 1."""
+
+
+def temporal_design(name: str) -> TemporalDesign:
+    """A row of the table, or the design of the user's own class, which is imported."""
+    if name in TEMPORAL_MODELS:
+        return TEMPORAL_MODELS[name]
+    own = import_class(name, TemporalNetwork)
+    training = OnWholeVideos(_adam(own.learning_rate), own.epochs, smoothness=0.15, augments=True)
+    return TemporalDesign(own, training, own.frames_ahead, own.frames_behind)
+
+
 class TemporalModel(nn.Module):
     """A temporal network, with the training videos' mean and deviation of each feature."""
 
@@ -116,15 +164,21 @@ class TemporalModel(nn.Module):
 
     def __init__(self, name: str, channels: int, gestures: int) -> None:
         super().__init__()
-        self.design = TEMPORAL_MODELS[name]
+        self.name = name
+        self.gestures = gestures
+        self.design = temporal_design(name)
         self.network = self.design.build(channels, gestures)
         self.register_buffer("mean", torch.zeros(channels))
         self.register_buffer("deviation", torch.ones(channels))
 
     def standardised(self, features: np.ndarray) -> Tensor:
         """Features [frames, channels] as the network's input [1, channels, frames]."""
-        x = torch.tensor(features, device=self.mean.device)
-        return ((x - self.mean) / self.deviation).T[None]
+        return self.scaled(features).T[None]
+
+    def scaled(self, features: np.ndarray) -> Tensor:
+        """Features with their channels last, less the mean and over the deviation."""
+        x = torch.tensor(features, dtype=torch.float32, device=self.mean.device)
+        return x.sub_(self.mean).div_(self.deviation)
 
     @torch.no_grad()
     def probabilities(self, features: np.ndarray) -> np.ndarray:

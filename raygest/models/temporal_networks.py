@@ -148,6 +148,17 @@ class Lstm(nn.Module):
         return self.head(hidden.mT), after
 
 
+class FrameClassifier(nn.Conv1d):
+    """A linear classifier of each frame on its own, which takes batches."""
+
+    def __init__(self, channels: int, gestures: int) -> None:
+        super().__init__(channels, gestures, 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        """Logits [batch, gestures, 1, T]."""
+        return super().forward(x)[:, :, None]
+
+
 class DilatedTcn(nn.Module):
     """A small stack of dilated residual convolutions, which takes batches.
 

@@ -11,8 +11,9 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from raygest import storage
-from raygest.config import Recipe
+from raygest.config import TIMM, Recipe
 from raygest.errors import InputError
+from raygest.models import timm_backbone
 from raygest.models.network import FrameNetwork, Weights
 from raygest.models.networks import network_type
 
@@ -26,6 +27,21 @@ UNREADABLE = (
     KeyError,
     IndexError,
 )
+
+
+def initial_backbone(recipe: Recipe) -> Weights | None:
+    """The weights that `init` names, unless it is a MODEL. With none, a network starts as built."""
+    is_published = recipe.init == "imagenet"
+    has_none_published = recipe.network in recipe.own_classes or not recipe.reads_video
+    if recipe.init == "random" or (is_published and has_none_published):
+        return None
+    if not recipe.network.startswith(TIMM):
+        return read_backbone(recipe.init)
+    if is_published:
+        return backbone_of(timm_backbone.published_weights(recipe))
+    with storage.reading(storage.absolute(recipe.init)) as path:
+        _read_tensors(path, recipe.init)  # Raises unless it holds plain tensors.
+        return backbone_of(timm_backbone.weights_in(path, recipe))
 
 
 def read_backbone(init: str) -> Weights:

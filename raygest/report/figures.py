@@ -19,6 +19,11 @@ STYLE: Any = {
     "text.parse_math": False,
     "font.size": 9,
 }
+CURVES = {
+    "loss": "Training loss",
+    "val_accuracy": "Validation accuracy (%)",
+    "val_average_f1": "Validation average F1 (%)",
+}
 MOST_NUMBERED = 20  # With more gestures, a matrix has no room for numbers.
 MOST_NAMED = 60  # With more rows, it has no room for names.
 
@@ -27,27 +32,31 @@ def draw_all(run: Findings) -> dict[str, str]:
     """Draws a run's figures, and returns the SVG of each by name."""
     # Warnings of missing glyphs do not apply: the viewer draws the text, in its own fonts.
     with matplotlib.rc_context(STYLE), warnings.catch_warnings(action="ignore"):
-        confusion = run.confusion()
-        annotated_frames = confusion.sum(1, keepdims=True).clip(min=1)
-        percentages = 100 * confusion / annotated_frames
-        figures = {
-            "confusion": _matrix(
-                percentages,
-                run.gestures,
-                ylabel="Annotated gesture",
-                xlabel="Predicted as (% of its frames)",
-            ),
-            "transitions_annotated": _matrix(
-                run.transitions("truth"), run.gestures, ylabel="From", xlabel="To, as annotated"
-            ),
-            "transitions_predicted": _matrix(
-                run.transitions("predicted"), run.gestures, ylabel="From", xlabel="To, as predicted"
-            ),
-            "time": _time_per_gesture(run),
-        }
+        figures = _of_scored_videos(run) if run.modes else {}
         if any(fold.get("curves") for fold in run.results["folds"]):
             figures["learning"] = _learning_curves(run)
         return {name: _svg(figure) for name, figure in figures.items()}
+
+
+def _of_scored_videos(run: Findings) -> dict[str, Figure]:
+    confusion = run.confusion()
+    annotated_frames = confusion.sum(1, keepdims=True).clip(min=1)
+    percentages = 100 * confusion / annotated_frames
+    return {
+        "confusion": _matrix(
+            percentages,
+            run.gestures,
+            ylabel="Annotated gesture",
+            xlabel="Predicted as (% of its frames)",
+        ),
+        "transitions_annotated": _matrix(
+            run.transitions("truth"), run.gestures, ylabel="From", xlabel="To, as annotated"
+        ),
+        "transitions_predicted": _matrix(
+            run.transitions("predicted"), run.gestures, ylabel="From", xlabel="To, as predicted"
+        ),
+        "time": _time_per_gesture(run),
+    }
 
 
 def _matrix(values: np.ndarray, names: Sequence[str], *, ylabel: str, xlabel: str) -> Figure:
@@ -113,9 +122,10 @@ def _learning_curves(run: Findings) -> Figure:
     figure = Figure(figsize=(2 + 3 * columns, 3 * rows))
     line_of_user = {}
     for place, name in enumerate(names, start=1):
-        xlabel = "Step" if name in ("loss", "loss_2d") else "Epoch"
-        axes = figure.add_subplot(rows, columns, place, xlabel=xlabel)
-        axes.set_ylabel(f"Training {name.replace('_', ' of ', 1)}")
+        measure = next(measure for measure in CURVES if name.startswith(measure))
+        model = name.removeprefix(measure).lstrip("_") or "frame network"
+        axes = figure.add_subplot(rows, columns, place, title=model, ylabel=CURVES[measure])
+        axes.set_xlabel("Step or epoch" if name != measure else "Step")
         axes.spines[["top", "right"]].set_visible(False)
         for fold in folds:
             if name not in fold["curves"]:
@@ -125,7 +135,7 @@ def _learning_curves(run: Findings) -> Figure:
             (line,) = axes.plot(*steps_and_values, color=ink, linewidth=1)
             line_of_user[fold["user"]] = line
     figure.tight_layout()
-    if len(line_of_user) <= MOST_NUMBERED:
+    if 1 < len(line_of_user) <= MOST_NUMBERED:
         figure.legend(
             line_of_user.values(),
             _shortened(list(line_of_user)),

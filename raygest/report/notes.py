@@ -7,6 +7,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from raygest.data.recording import SUTURING
+from raygest.text import examples
+
+CALIBRATION_TITLES = {"error": "Calibration error", "uncalibrated_error": "Uncalibrated"}
 
 
 def is_selection(results: Mapping[str, Any]) -> bool:
@@ -28,6 +31,23 @@ def notes_on(results: Mapping[str, Any]) -> list[str]:
     if results["settings"].get("users_on_both_sides"):
         notes.append(
             "A user's other trials are trained on, so these scores do not hold for new users."
+        )
+    if results.get("shared_users"):
+        notes.append(
+            f"On more than one side of the split: {examples(results['shared_users'], 20)}."
+        )
+    if results.get("users_unknown") and results["videos"]:
+        notes.append(
+            "The data names no users, so each video stands for one, "
+            "and a surgeon may be on both sides."
+        )
+    if results.get("model_labelled"):
+        notes.append(
+            f"Videos with a model's labels, never scored: {len(results['model_labelled'])}."
+        )
+    if results.get("unfamiliar"):
+        notes.append(
+            f"Mostly unlike anything that the model trained on: {examples(results['unfamiliar'])}."
         )
     trained_on = results.get("trained_on", {})
     seen_videos = {entry["video"] for entry in trained_on.get("videos", ())}

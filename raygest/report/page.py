@@ -57,15 +57,13 @@ def render(runs: Sequence[Findings]) -> str:
 
 
 def figures_of(runs: Sequence[Findings], *, ribbons: bool = True) -> dict[str, str]:
-    """The SVG figures of the runs that have scores, by the name of each one's exported file."""
+    """The SVG figures of the runs, by the name of each one's exported file."""
     from raygest.report.figures import draw_all  # Importing matplotlib takes most of a second.
 
     figures: dict[str, str] = {}
     for number, run in enumerate(runs, start=1):
-        if not run.modes:
-            continue
         drawn = draw_all(run)
-        if ribbons:
+        if ribbons and run.modes:
             drawn["ribbons"] = TEMPLATES.get_template("ribbons.svg").render(run=run)
         for name, svg in drawn.items():
             figures[prefix(number, runs) + name] = svg
@@ -94,6 +92,11 @@ def _command(results: Mapping[str, Any]) -> str:
     words = ["raygest", settings["job"]]
     if settings["job"] == "evaluate":
         words += [results["model"], results["data"]]
+    elif settings["job"] == "train":
+        words += [results["data"], "--recipe=recipe.toml", f"--workers={settings['workers']}"]
+        if settings["split"]:
+            words.append(f"--split={settings['split']}")
+        words += [f"--fold={fold}" for fold in settings["fold"]]
     else:
         folds = ",".join(_csv_quoted(fold) for fold in settings["folds"])
         words += [
@@ -122,7 +125,11 @@ def _command(results: Mapping[str, Any]) -> str:
 def _software_and_hardware(results: Mapping[str, Any]) -> dict[str, Any]:
     """The hashes of the weights that a run began with, its hardware, its time and its versions."""
     settings = results["settings"]
-    facts = {key: settings[key] for key in ("init_sha256", "model_sha256") if settings.get(key)}
+    facts = {
+        key: settings[key]
+        for key in ("init_sha256", "model_sha256", "code_sha256")
+        if settings.get(key)
+    }
     hardware = {fold["hardware"] for fold in results["folds"] if "hardware" in fold}
     if hardware:
         facts["hardware"] = sorted(hardware)

@@ -1,14 +1,14 @@
 """A report's tables, and the formats that they are exported in."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from raygest.metrics.intervals import FEWEST_USERS, Interval, estimate
 from raygest.metrics.scores import TITLES
 from raygest.metrics.tables import VideoScores, means_by
 from raygest.report import published
 from raygest.report.findings import Findings
-from raygest.report.notes import is_selection, notes_on
+from raygest.report.notes import CALIBRATION_TITLES, is_selection, notes_on
 from raygest.text import as_csv, latex, look_ahead, markdown
 
 Cell = str | int | float | Interval | None
@@ -33,8 +33,14 @@ def tables_of(runs: Sequence[Findings]) -> dict[str, Table]:
         tables["differences"] = _marked(overall, runs)
         tables["differences_by_user"] = _marked(by_user, runs)
     for number, run in enumerate(runs, start=1):
+        run_prefix = prefix(number, runs)
+        if run.results.get("validation", {}).get("summary"):
+            tables[f"{run_prefix}validation"] = _validation(run)
+        if run.results.get("to_correct"):
+            tables[f"{run_prefix}to_correct"] = to_correct(run.results["to_correct"])
+        if run.modes and run.results.get("calibration"):
+            tables[f"{run_prefix}calibration"] = _marked(_calibration(run), [run])
         if run.modes:
-            run_prefix = prefix(number, runs)
             tables[f"{run_prefix}users"] = _marked(_scores_by_user(run), [run])
             tables[f"{run_prefix}gestures"] = _marked(_f1_by_gesture(run), [run])
             tables[f"{run_prefix}time"] = _marked(_time_per_gesture(run), [run])
@@ -79,8 +85,8 @@ def _scores(runs: Sequence[Findings]) -> Table:
             rows.append([source, mode, delay, *_estimates(run.entries(mode))])
     if all(run.is_suturing for run in runs):
         for method, delay_seconds, *scores in published.ROWS:
-            # The published table has neither F1@25 nor F1@50.
-            rows.append(["Published", method, look_ahead(delay_seconds), *scores, None, None, None])
+            unpublished = [None] * (len(TITLES) + 1 - len(scores))
+            rows.append(["Published", method, look_ahead(delay_seconds), *scores, *unpublished])
     caption = f"Mean scores over videos, in percent, {INTERVALS}."
     distinct_notes = dict.fromkeys(note for run in runs for note in notes_on(run.results))
     return Table(
@@ -171,6 +177,39 @@ def _scores_by_user(run: Findings) -> Table:
         caption=f"Scores of each user in the mode {run.mode}.",
         header=["User", *TITLES.values()],
         rows=rows,
+    )
+
+
+def _validation(run: Findings) -> Table:
+    summary = run.results["validation"]["summary"]
+    return Table(
+        caption="Mean scores of the validation videos, which may have chosen the weights.",
+        header=["Mode", *TITLES.values()],
+        rows=[[mode, *(scores[metric] for metric in TITLES)] for mode, scores in summary.items()],
+    )
+
+
+def _calibration(run: Findings) -> Table:
+    errors = run.results["calibration"]
+    return Table(
+        caption="The mean gap between confidence and accuracy on the scored videos, in points.",
+        header=["Mode", *CALIBRATION_TITLES.values()],
+        rows=[[mode, *map(errors[mode].get, CALIBRATION_TITLES)] for mode in run.modes],
+    )
+
+
+def to_correct(ranking: Sequence[dict[str, Any]]) -> Table:
+    """The videos that no person has labelled, from the one that a correction would help most."""
+    titles = {
+        "video": "Video",
+        "wrong_percent": "Likely wrong (%)",
+        "wrong_seconds": "Likely wrong (s)",
+        "unfamiliar_percent": "Unfamiliar (%)",
+    }
+    return Table(
+        caption="The videos to correct, from the one that the model is least sure of.",
+        header=list(titles.values()),
+        rows=[[entry[key] for key in titles] for entry in ranking],
     )
 
 

@@ -11,16 +11,18 @@ from raygest import storage
 from raygest.config import Recipe, without_later_keys
 from raygest.data.folds import Fold
 from raygest.data.provenance import Provenance
-from raygest.data.store import StoredVideo, settings_of
+from raygest.data.store import StoredVideo
 from raygest.distributed.placement import Placement
 from raygest.distributed.train import run_on_workers
 from raygest.distributed.tune import fold_works
 from raygest.errors import InputError, RecipeError
 from raygest.metrics.tables import VideoScores, means_by
+from raygest.own_code import source_sha256
 from raygest.runs.display import Display
+from raygest.runs.filling import fill_store, recordings_of, way_of_storing
 from raygest.runs.folds import FoldRun
 from raygest.runs.growth import VERDICT
-from raygest.runs.inputs import fill_store, prepare, recordings_of, require_runnable
+from raygest.runs.inputs import prepare, require_runnable, weights_key
 from raygest.space import require_searchable
 from raygest.storage.tensors import read_tensors
 from raygest.tracking.runs import flatten
@@ -37,7 +39,7 @@ class CandidateScorer:
 
     recipe: Recipe
     initial_weights: Mapping[str, InitialWeights | None]
-    """By `init`. The driver fetches them, as a trial's node may be unable to."""
+    """By `weights_key`. The driver fetches them, as a trial's node may be unable to."""
     stored: Mapping[str, StoredVideo]
     """The videos as the unchanged recipe stores them."""
     placement: Placement
@@ -54,8 +56,10 @@ class CandidateScorer:
                     require_searchable(key, "the candidate")
         initial_weights = self._checked_weights(recipe, folds)
         stored = self.stored
-        if settings_of(recipe) != settings_of(self.recipe):
-            stored = fill_store(recordings_of(folds), recipe, Display(), DECODING_TASKS)
+        unchanged = way_of_storing(self.recipe, self.initial_weights.get(weights_key(self.recipe)))
+        if way_of_storing(recipe, initial_weights) != unchanged:
+            recordings = recordings_of(folds)
+            stored = fill_store(recordings, recipe, initial_weights, Display(), DECODING_TASKS)
         root = storage.join(self.folder, _folder_name(recipe, initial_weights, folds))
         scores: list[VideoScores] = []
         for fold in folds:
@@ -67,8 +71,8 @@ class CandidateScorer:
     def _checked_weights(self, recipe: Recipe, folds: Sequence[Fold]) -> InitialWeights | None:
         """The candidate's initial weights, once it is known that it can run with them."""
         workers = self.placement.workers
-        if recipe.init in self.initial_weights:
-            weights = self.initial_weights[recipe.init]
+        if weights_key(recipe) in self.initial_weights:
+            weights = self.initial_weights[weights_key(recipe)]
         else:
             weights = prepare(recipe, folds, workers)
         backbone = read_tensors(weights.location) if weights else None
@@ -101,6 +105,8 @@ def _folder_name(recipe: Recipe, weights: InitialWeights | None, folds: Sequence
         weights.location if weights else None,
         data,
     ]
+    if recipe.own_classes:
+        identity.append(source_sha256(recipe.own_classes))
     return hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:16]
 
 

@@ -2,8 +2,12 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from raygest import storage
 from raygest.data.recording import Recording
@@ -19,6 +23,7 @@ class EvaluatedVideos:
     run: RunFolder
     gestures: Sequence[str]
     """The model's. Its weights and its recipe are among the run's settings."""
+    temperatures: Mapping[str, float]
 
     def predictions(self, recording: Recording) -> str:
         """The table of a video's predictions. It is written last."""
@@ -32,6 +37,22 @@ class EvaluatedVideos:
         """Those that are still to be predicted."""
         finished = storage.list_files(self.run.path("videos"))
         return [each for each in recordings if f"{self._stem(each)}.parquet" not in finished]
+
+    def to_correct(self, recordings: Sequence[Recording], mode: str) -> list[dict[str, Any]]:
+        """The recordings, from the one with the largest share that is likely to be wrong."""
+        ranking = []
+        for recording in recordings:
+            parts = storage.read_tables(self.predictions(recording), ["probabilities"])
+            rows = pa.concat_tables(parts).filter(pc.field("mode") == mode)
+            wrong = 1 - pc.mean(rows["confidence"]).as_py()
+            entry = {
+                "video": recording.name,
+                "wrong_percent": 100 * wrong,
+                "wrong_seconds": wrong * recording.duration_seconds,
+                "unfamiliar_percent": 100 * pc.mean(rows["unfamiliar"]).as_py(),
+            }
+            ranking.append(entry)
+        return sorted(ranking, key=lambda entry: -entry["wrong_percent"])
 
     def show_segments(self, recordings: Sequence[Recording], display: Display) -> None:
         """Makes `segments/` hold these recordings' and no others. An edited file stays as it is."""
@@ -68,6 +89,8 @@ class EvaluatedVideos:
         return True
 
     def _stem(self, recording: Recording) -> str:
-        identity = json.dumps([recording.sha256, self.gestures, this_maker()])
-        digest = hashlib.sha256(identity.encode()).hexdigest()
+        file = recording.features
+        features = [file.sha256, file.fps] if file else None
+        identity = [recording.sha256, features, self.gestures, self.temperatures, this_maker()]
+        digest = hashlib.sha256(json.dumps(identity).encode()).hexdigest()
         return f"{storage.safe_name(recording.name)}-{digest[:16]}"

@@ -19,7 +19,8 @@ import pyarrow as pa
 from raygest import __version__, storage
 from raygest.config import with_later_keys, without_later_keys
 from raygest.errors import InputError
-from raygest.metrics.tables import SCHEMA
+from raygest.metrics.scores import TITLES
+from raygest.metrics.tables import SCHEMA, means_by, score_sequences
 from raygest.report.findings import Findings
 from raygest.report.page import render
 from raygest.runs import growth
@@ -33,9 +34,10 @@ IDENTITY = "run.json"
 RESULTS = "results.json"
 PREDICTIONS = "predictions.parquet"
 REPORT = "report.html"
+TO_CORRECT = "to_correct.csv"
 PACKAGES = ("torch", "ray", "mlflow", "av", "numpy", "pyarrow")
 FOLDERS = ("folds", "final", "search", "winners", "ray")
-EVALUATION_FOLDERS = ("model", "videos", "segments")
+EVALUATION_FOLDERS = ("model", "videos", "segments", TO_CORRECT)
 EARLIER = "earlier"
 MARKS_OF_DONE = (RESULTS, "fold.json")
 LONGEST_DIFFERENCE_SHOWN = 60
@@ -83,6 +85,7 @@ class RunFolder:
         if run.finished:
             return
         run.log_entries(results["videos"])
+        run.log_calibration(results.get("calibration", {}))
         run.client.set_tag(run.id, "selection_score", results["selection_score"])
         for name in (RESULTS, PREDICTIONS, REPORT):
             run.log_file(self.path(name))
@@ -94,7 +97,10 @@ def read_results(folder: str) -> dict[str, Any]:
     location = storage.join(folder, RESULTS)
     if not storage.is_file(location):
         raise InputError(f"{folder}: has no {RESULTS}, so is no run folder or an unfinished one")
-    return _read_record(location, ("summary", "folds", "settings"))
+    results = _read_record(location, ("summary", "folds", "settings"))
+    if any(TITLES.keys() - scores.keys() for scores in results["summary"].values()):
+        _add_later_metrics(results, storage.join(folder, PREDICTIONS))
+    return results
 
 
 def read_settings(folder: str) -> dict[str, Any] | None:
@@ -244,6 +250,13 @@ def _read_record(location: str, keys: tuple[str, ...]) -> dict[str, Any]:
     if "recipe" in settings:
         settings["recipe"] = with_later_keys(settings["recipe"])
     return record
+
+
+def _add_later_metrics(results: dict[str, Any], predictions: str) -> None:
+    """Scores a run of release 0.1.0 again, for the metrics that it did not have."""
+    results["videos"] = score_sequences(storage.read_tables(predictions))
+    for mode, means in means_by("mode", results["videos"]).items():
+        results["summary"][mode] = means | results["summary"][mode]
 
 
 def _differences(earlier: Any, now: Any, path: str = "") -> Iterator[str]:

@@ -1,38 +1,35 @@
 """The trainings of a run: their folders, their jobs, their scores and their MLflow runs."""
 
-import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from raygest import storage
 from raygest.config import Recipe
 from raygest.data.folds import Fold
 from raygest.data.provenance import Provenance
 from raygest.data.recording import Recording
-from raygest.data.store import StoredVideo, settings_of
-from raygest.distributed.placement import Placement
-from raygest.distributed.planning import place, step_bytes
+from raygest.data.store import StoredVideo
 from raygest.metrics.tables import VideoScores, score_sequences
+from raygest.runs.calibration import Reliabilities, reliabilities
 from raygest.runs.display import Display
+from raygest.runs.filling import fill_store, recordings_of, way_of_storing
 from raygest.runs.folder import PREDICTIONS
-from raygest.runs.inputs import fill_store, recordings_of
-from raygest.runs.scoring import with_truth
+from raygest.runs.scoring import mostly_unfamiliar, with_truth
 from raygest.tracking.recorder import Recorder
 from raygest.tracking.runs import Run
 from raygest.training.job import FoldJob, InitialWeights, JobMaker
 from raygest.training.status import Status, finished_fold
 from raygest.training.version import Maker, maker_of
 
-MOST_FOLDERS_TRIED = 20  # Of those that hold videos, for whether every node sees them.
-
 
 @dataclass(frozen=True, eq=False)
 class FoldRun:
-    """One repeat of one fold, below a root folder. A fold with no test gives the final model."""
+    """One repeat of one fold, below a root folder."""
 
     root: str
     fold: Fold
@@ -43,7 +40,7 @@ class FoldRun:
     @property
     def subfolder(self) -> str:
         """Its folder, relative to the root."""
-        if not self.fold.test:
+        if self.fold.is_final:
             return "final"
         return f"folds/{storage.safe_name(self.fold.name)}-{self.repeat}"
 
@@ -84,20 +81,42 @@ class FoldRun:
 
     def mlflow_run(self, recorder: Recorder) -> Run:
         """Its child run in MLflow."""
-        name = f"fold {self.fold.name}, repeat {self.repeat}" if self.fold.test else "final model"
+        name = (
+            "final model" if self.fold.is_final else f"fold {self.fold.name}, repeat {self.repeat}"
+        )
         params = {"fold": self.fold.name, "repeat": self.repeat, **self.recipe.params()}
         return recorder.child(name, params)
 
-    def predictions(self) -> Iterator[pa.Table]:
-        """Each video's predictions beside the truth, once it is finished."""
-        unscored = storage.read_tables(storage.join(self.folder, PREDICTIONS))
-        recordings = {recording.name: recording for recording in self.fold.test}
-        return with_truth(unscored, recordings, self.repeat)
+    def predictions(self, recordings: Sequence[Recording] | None = None) -> Iterator[pa.Table]:
+        """The predictions beside the truth, once it is finished: by default, of its test videos."""
+        by_name = {
+            each.name: each for each in (self.fold.test if recordings is None else recordings)
+        }
+        if not by_name:
+            return iter(())
+        unscored = storage.read_tables(storage.join(self.folder, PREDICTIONS), ["probabilities"])
+        is_scored = pc.field("mode").isin(self.recipe.modes)
+        return with_truth((rows.filter(is_scored) for rows in unscored), by_name, self.repeat)
 
     @cached_property
     def scores(self) -> list[VideoScores]:
-        """The scores of each held-out video in each mode, once it is finished."""
-        return score_sequences(self.predictions()) if self.fold.test else []
+        """The scores of each test video in each mode, once it is finished."""
+        return score_sequences(self.predictions())
+
+    def reliabilities(self, recordings: Sequence[Recording]) -> Reliabilities:
+        """How well its confidence foretells the labels of some held-out videos."""
+        if not recordings:
+            return {}
+        return reliabilities(
+            storage.read_tables(storage.join(self.folder, PREDICTIONS)), recordings
+        )
+
+    def unfamiliar(self) -> list[str]:
+        """The held-out videos that are mostly unlike its training videos."""
+        if not self.fold.held_out:
+            return []
+        location = storage.join(self.folder, PREDICTIONS)
+        return mostly_unfamiliar(storage.read_tables(location, ["probabilities"]))
 
     def summary(self) -> dict[str, Any]:
         """Its entry in `results.json`."""
@@ -152,7 +171,7 @@ class FoldWatcher:
             return
         done = status.cost_done(self._costs[status.folder])
         self._display.progress(done, status.folder, resumable=True)
-        if status.finished:
+        if status.finished and not fold_run.fold.is_final:  # That one is yet to be calibrated.
             self._recorder.soon(status.folder, partial(fold_run.record, self._recorder))
         else:
             self._recorder.soon(
@@ -177,28 +196,13 @@ def unfinished(fold_runs: Sequence[FoldRun], display: Display) -> list[FoldRun]:
 
 def jobs_for(fold_runs: Sequence[FoldRun], display: Display) -> dict[str, JobMaker]:
     """Their jobs, by folder. It fills the frame store, once for each way in which they store."""
+    alike: dict[str, list[FoldRun]] = {}
+    for fold_run in fold_runs:
+        way = way_of_storing(fold_run.recipe, fold_run.initial_weights)
+        alike.setdefault(way, []).append(fold_run)
     jobs: dict[str, JobMaker] = {}
-    for settings in sorted({settings_of(fold_run.recipe) for fold_run in fold_runs}):
-        alike = [each for each in fold_runs if settings_of(each.recipe) == settings]
-        recordings = recordings_of(fold_run.fold for fold_run in alike)
-        stored = fill_store(recordings, alike[0].recipe, display)
-        jobs |= {fold_run.folder: fold_run.job_maker(stored) for fold_run in alike}
+    for group in alike.values():
+        recordings = recordings_of(fold_run.fold for fold_run in group)
+        stored = fill_store(recordings, group[0].recipe, group[0].initial_weights, display)
+        jobs |= {fold_run.folder: fold_run.job_maker(stored) for fold_run in group}
     return jobs
-
-
-def placement_for(
-    recipes: Sequence[Recipe],
-    recordings: Iterable[Recording],
-    *,
-    workers: int,
-    root: str,
-    display: Display,
-) -> Placement:
-    """A placement for a Tune trial of each recipe, with room for the largest."""
-    from raygest.distributed.nodes import survey  # A finished run does without Ray.
-
-    by_folder = {os.path.dirname(recording.video): recording.video for recording in recordings}
-    videos = list(by_folder.values())[:MOST_FOLDERS_TRIED]
-    nodes = survey([root, storage.home()], videos, display.say)
-    largest = max(recipes, key=lambda recipe: step_bytes(recipe, workers))
-    return place(nodes, len(recipes), workers, largest)

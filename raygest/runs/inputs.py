@@ -1,28 +1,30 @@
-"""What a training job starts from: checked data, initial weights and decoded frames."""
+"""What a training job starts from: checked data, and initial weights that fit its recipe."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import partial
+
+import torch
 
 from raygest import storage
 from raygest.config import Recipe
 from raygest.data import synthetic
 from raygest.data.dataset import Dataset, read_dataset
+from raygest.data.features import FeatureUse
 from raygest.data.folds import Fold
 from raygest.data.provenance import Provenance
-from raygest.data.recording import Recording
-from raygest.data.store import StoredVideo, frame_store, stored_from, stored_row
-from raygest.data.store_upkeep import require_room, require_room_for
+from raygest.data.store_upkeep import require_room_for
 from raygest.decoding.modes import require_known, temporal_models
 from raygest.decoding.rl_agent import AGENT_TCN
-from raygest.errors import InputError, RaygestError, require_extra
+from raygest.errors import InputError, require_extra
+from raygest.inference.model_folder import read_network_weights
 from raygest.models.network import Weights
-from raygest.models.weights import backbone_of, new_network, read_backbone
+from raygest.models.networks import NETWORKS
+from raygest.models.rehearsal import rehearse_network, rehearse_temporal
+from raygest.models.weights import backbone_of, initial_backbone, new_network
 from raygest.runs.display import Display
-from raygest.runs.models import is_model, load
+from raygest.runs.models import is_model, located
 from raygest.storage.tensors import checksum, write_tensors
 from raygest.training.job import InitialWeights
-
-ABANDONED_SECONDS = 3600  # A file that is being written keeps changing.
 
 
 def read_training_data(data: str | None, recipe: Recipe, display: Display) -> Dataset:
@@ -33,6 +35,7 @@ def read_training_data(data: str | None, recipe: Recipe, display: Display) -> Da
         data or synthetic.generate(_generated_folder()),
         recipe.camera,
         recipe.decoder,
+        features=FeatureUse.of(recipe),
         before_playing=partial(require_room_for, recipe=recipe),
         progress=lambda done, total: display.progress(done / total),
     )
@@ -40,6 +43,14 @@ def read_training_data(data: str | None, recipe: Recipe, display: Display) -> Da
     for note in dataset.notes:
         display.note(note)
     return dataset
+
+
+def for_dataset(recipe: Recipe, dataset: Dataset) -> Recipe:
+    """A recipe with `features=auto` settled, if the data has feature files."""
+    has_files = any(recording.features for recording in dataset.recordings)
+    if has_files and recipe.features == "auto" and recipe.reads_video:
+        return recipe.updated({"features": "join"})
+    return recipe
 
 
 def is_synthetic(dataset: Dataset) -> bool:
@@ -53,8 +64,14 @@ def _generated_folder() -> str:
 
 def prepare(recipe: Recipe, folds: Sequence[Fold], workers: int) -> InitialWeights | None:
     """Checks that a recipe can run, and puts its initial weights where all nodes can read them."""
-    backbone, provenance = _read_init(recipe.init)
+    require_known(recipe, "recipe")
+    if recipe.network not in NETWORKS:  # A fault of the network must not pass for the weights'.
+        rehearse_network(recipe, workers)
+    backbone, provenance = _read_init(recipe)
     require_runnable(recipe, folds, workers, backbone, provenance)
+    if backbone is None and recipe.frozen and recipe.reads_video:
+        torch.manual_seed(recipe.seed)  # All folds share its features, so also its weights.
+        backbone = backbone_of(new_network(recipe, 1).state_dict())
     if backbone is None:
         return None
     location = storage.join(storage.home(), "weights", f"{checksum(backbone)}.safetensors")
@@ -62,13 +79,25 @@ def prepare(recipe: Recipe, folds: Sequence[Fold], workers: int) -> InitialWeigh
     return InitialWeights(location, provenance)
 
 
-def _read_init(init: str) -> tuple[Weights | None, Provenance]:
-    if init == "random":
-        return None, Provenance()
-    if init != "imagenet" and is_model(init):
-        model = load(init)
-        return backbone_of(model.network.state_dict()), model.provenance
-    return read_backbone(init), Provenance()
+def weights_key(recipe: Recipe) -> str:
+    """A text that is the same for recipes to which `prepare` gives the same weights."""
+    if recipe.frozen and recipe.init in ("random", "imagenet"):  # They may be drawn for it.
+        return f"{recipe.init} {recipe.network} {recipe.size} {recipe.width} {recipe.seed}"
+    if recipe.network not in NETWORKS or not recipe.reads_video:
+        return f"{recipe.init} {recipe.network} {recipe.size}"
+    return recipe.init
+
+
+def _read_init(recipe: Recipe) -> tuple[Weights | None, Provenance]:
+    if recipe.init in ("random", "imagenet"):
+        return initial_backbone(recipe), Provenance()
+    if not recipe.reads_video:
+        raise InputError(f"init={recipe.init}: network=features has no frame network to start")
+    if not is_model(recipe.init):
+        return initial_backbone(recipe), Provenance()
+    with located(recipe.init) as (folder, _):
+        weights, provenance = read_network_weights(folder)
+    return backbone_of(weights), provenance
 
 
 def require_runnable(
@@ -89,52 +118,38 @@ def require_runnable(
         require_extra("rl", "sb3_contrib", "the mode tcn_rl")
     for fold in folds:
         _require_unseen(fold, provenance, recipe.init)
+        _require_inputs(fold, recipe)
+    if recipe.temporal in recipe.own_classes:
+        rehearse_temporal(recipe)
     if backbone is not None:
-        new_network(recipe.stages()[0], 1, backbone)  # Raises if the weights do not fit.
+        first_stage, *_ = recipe.stages() or [recipe]
+        new_network(first_stage, 1, backbone)  # Raises if the weights do not fit.
+
+
+def _require_inputs(fold: Fold, recipe: Recipe) -> None:
+    """Refuses a fold that lacks the videos, the feature files or the validation that are needed."""
+    for recording in fold.train + fold.held_out:
+        if recipe.reads_video and not recording.has_video:
+            raise InputError(
+                f"{recording.video}: has no video, which network={recipe.network} needs; "
+                "use --recipe features"
+            )
+        if recipe.reads_feature_files and not recording.features:
+            raise InputError(f"{recording.video}: has no feature file")
+    if recipe.keep == "best" and not fold.validation:
+        raise InputError("keep=best needs `val` videos, in the split of `raygest train`")
 
 
 def _require_unseen(fold: Fold, provenance: Provenance, init: str) -> None:
     """Refuses initial weights that learnt from a video or a user that the fold holds out."""
-    seen = [recording.name for recording in fold.test if provenance.trained_on(recording)]
+    seen = [recording.name for recording in fold.held_out if provenance.trained_on(recording)]
     if seen:
         raise InputError(
             f"init={init}: the model trained on {seen[0]}, which fold {fold.name} holds out"
         )
-    held_out = provenance.training_users(fold.test) - {each.user for each in fold.train}
+    held_out = provenance.training_users(fold.held_out) - {each.user for each in fold.train}
     if held_out:
         raise InputError(
             f"init={init}: the model trained on the user {min(held_out)!r}, whom fold {fold.name} "
             "holds out; if this is another person, give them another name in the manifest"
         )
-
-
-def recordings_of(folds: Iterable[Fold]) -> list[Recording]:
-    """Each recording that any of the folds trains on or holds out, once."""
-    by_hash: dict[str, Recording] = {}
-    for fold in folds:
-        by_hash |= {recording.sha256: recording for recording in (*fold.train, *fold.test)}
-    return list(by_hash.values())
-
-
-def fill_store(
-    recordings: Sequence[Recording], recipe: Recipe, display: Display, tasks: int | None = None
-) -> dict[str, StoredVideo]:
-    """The stored video of each recording, by its hash. Only those that are missing are decoded."""
-    from raygest.distributed.data import map_videos  # A finished run does without Ray.
-
-    longest_first = sorted(recordings, key=lambda recording: -recording.frames)
-    display.stage("Filling the frame store", sum(recording.frames for recording in recordings))
-    storage.remove_partial(frame_store(), ABANDONED_SECONDS)
-    require_room(recordings, recipe)
-    store_one = partial(stored_row, frame_store(), recipe)
-    stored = {}
-    decoded = 0
-    for recording, outcome in map_videos(store_one, longest_first, tasks=tasks):
-        if isinstance(outcome, RaygestError):
-            raise outcome
-        stored[recording.sha256] = stored_from(outcome, frame_store(), recipe, recording)
-        if outcome["was_decoded"]:
-            decoded += 1
-        display.progress(recording.frames, recording.name)
-    display.say(f"Decoded {decoded} videos; {len(stored) - decoded} were in the frame store.")
-    return stored

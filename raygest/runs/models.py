@@ -2,21 +2,30 @@
 
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from raygest import storage
-from raygest.inference.model import CARD, Model
+from raygest.config import Recipe
+from raygest.inference.model import Model
+from raygest.inference.model_folder import CARD, read_model, read_recipe
 
 
-def load(model: str | os.PathLike[str]) -> Model:
+def load(model: str | os.PathLike[str], *, allow_code: Collection[str] = ()) -> Model:
     """Loads `models:/name@alias`, `models:/name/3`, or a model's folder on disk or at s3://.
 
-    No stored code is run.
+    No stored code is run, and of the modules that it names only those in `allow_code` are imported.
     """
+    allowed = [allow_code] if isinstance(allow_code, str) else allow_code
     with located(os.fspath(model)) as (folder, _):
-        return Model.read(folder)
+        return read_model(folder, allowed, name=os.fspath(model))
+
+
+def recipe_of(model: str) -> Recipe:
+    """The recipe of a MODEL."""
+    with located(model) as (folder, _):
+        return read_recipe(folder)
 
 
 @contextmanager

@@ -5,19 +5,21 @@ read a recipe without the later keys.
 """
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any
 
 from raygest import storage
-from raygest.config import Recipe, load_recipe, parse_settings
+from raygest.config import Recipe, load_recipe, parse_settings, recipe_for_network
 from raygest.decoding.modes import require_known
 from raygest.device.choice import is_cpu_only
 from raygest.device.hardware import has_usable_gpu
 from raygest.distributed.environment import has_cluster
 from raygest.errors import InputError
+from raygest.models.networks import NETWORKS
+from raygest.own_code import require_allowed
 from raygest.runs.folder import (
     IDENTITY,
     RESULTS,
@@ -26,7 +28,7 @@ from raygest.runs.folder import (
     default_folders,
     read_settings,
 )
-from raygest.runs.models import is_model, load
+from raygest.runs.models import is_model, recipe_of
 
 NO_GPU = "This machine has no usable GPU, so the recipe is light; --recipe names another."
 KEPT = "The run keeps the recipe that it began with."
@@ -34,6 +36,7 @@ RESUMED = "Resuming the unfinished run of the recipe {0}; --recipe {1} starts a 
 KEPT_FROM_0_1 = (
     "The run began under raygest 0.1.0, so it keeps region=centre; a new --out starts a new one."
 )
+FROM_THE_MODEL = "The recipe is that of {0}; --recipe names another."
 FOR_THE_SETTINGS = "The recipe is {0}, which these settings are for; --recipe names another."
 
 
@@ -57,18 +60,32 @@ class RecipeChoice:
 
 
 def recipe_choices(
-    name: str | None, settings: Sequence[str], *, has_data: bool, out: str | None
+    name: str | None,
+    settings: Sequence[str],
+    *,
+    has_data: bool,
+    out: str | None,
+    allow_code: Collection[str] = (),
+    fine_tunes: bool = False,
 ) -> list[RecipeChoice]:
     """The recipe of a new run, then those of runs that the same command may have begun.
 
-    With `out`, only the one that is meant for that folder.
+    With `out`, only the one that is meant for that folder. If the job `fine_tunes`, a MODEL that
+    `init` names brings its recipe.
     """
     name = name or os.environ.get("RAYGEST_RECIPE")
     out = storage.absolute(out) if out else None
     earlier = _recipe_in(out) if out else None
+    keys = parse_settings(settings)
+    allowed = [*allow_code, *(keys[key] for key in ("network", "temporal") if key in keys)]
     if earlier and not name:
-        recipe = earlier.updated(parse_settings(settings), "--set")
+        recipe = earlier.updated(keys, "--set")
+        require_allowed(recipe.own_classes, allowed, str(out))
         return [RecipeChoice("recipe", recipe, KEPT)]
+    inherited = None if name else _inherited(keys, fine_tunes)
+    if inherited:
+        require_allowed(inherited.own_classes, allowed, inherited.init)
+        return [RecipeChoice("tuned", inherited, FROM_THE_MODEL.format(inherited.init))]
     if not name and not has_data:
         name = "demo"
     choices = _named(name, settings) if name else _defaults(settings)
@@ -103,6 +120,19 @@ def choice_with_a_run(
     return choices[0]
 
 
+def _inherited(keys: Mapping[str, Any], fine_tunes: bool) -> Recipe | None:
+    """The recipe of the MODEL that `init` names, if no shipped one is meant or has its network."""
+    init = keys.get("init", "random")
+    if init in ("random", "imagenet") or not is_model(init):
+        return None
+    own = recipe_of(init)
+    is_same_network = keys.get("network", own.network) == own.network
+    if not is_same_network or (own.network in NETWORKS and not fine_tunes):
+        return None
+    for_its_data = {"features": "auto", "features_fps": 0, "keep": "last"}
+    return own.updated({**for_its_data, "bootstrap": False, "frozen": False, **keys}, "--set")
+
+
 def _named(name: str, settings: Sequence[str]) -> list[RecipeChoice]:
     today = RecipeChoice(name, load_recipe(name, settings))
     return [today, *_as_in_0_1(name, settings)]
@@ -110,6 +140,11 @@ def _named(name: str, settings: Sequence[str]) -> list[RecipeChoice]:
 
 def _defaults(settings: Sequence[str]) -> list[RecipeChoice]:
     """The default that suits the machine, unless the settings only suit the other one."""
+    implied = _implied_by(parse_settings(settings))
+    if implied in ("features", "timm"):
+        return [
+            RecipeChoice(implied, load_recipe(implied, settings), FOR_THE_SETTINGS.format(implied))
+        ]
     has_gpus = not is_cpu_only() and (has_cluster() or has_usable_gpu())
     usual, other = ("fast", "light") if has_gpus else ("light", "fast")
     recipes = {}
@@ -118,7 +153,6 @@ def _defaults(settings: Sequence[str]) -> list[RecipeChoice]:
             recipe = load_recipe(name, settings)
             require_known(recipe, name)
             recipes[name] = recipe
-    implied = _implied_by(parse_settings(settings))
     if other in recipes and (implied == other or usual not in recipes):
         choices = [RecipeChoice(other, recipes[other], FOR_THE_SETTINGS.format(other))]
     else:
@@ -134,10 +168,10 @@ def _implied_by(keys: Mapping[str, Any]) -> str | None:
     network = keys.get("network")
     init = keys.get("init", "random")
     if network is None and init != "random":
-        network = load(init).recipe.network if is_model(init) else "3d"
+        network = recipe_of(init).network if is_model(init) else "3d"
     if network is None:
         return None
-    return "light" if network == "light" else "fast"
+    return recipe_for_network(network)
 
 
 def _as_in_0_1(name: str, settings: Sequence[str]) -> list[RecipeChoice]:

@@ -2,22 +2,24 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import PurePath
 from typing import Any
 
-from raygest.config import Recipe
+from raygest.config import TIMM, Recipe
 from raygest.data.dataset import Dataset
 from raygest.data.folds import Fold, choose_folds, make_folds
 from raygest.data.store_upkeep import require_room, using_the_store
 from raygest.decoding.modes import require_known
+from raygest.own_code import source_sha256
 from raygest.runs.display import Display
+from raygest.runs.filling import recordings_of
 from raygest.runs.folder import RunFolder, claim, require_same_training
-from raygest.runs.inputs import is_synthetic, prepare, read_training_data, recordings_of
-from raygest.runs.recipe_choice import choice_with_a_run, recipe_choices
+from raygest.runs.inputs import for_dataset, is_synthetic, prepare, read_training_data
+from raygest.runs.recipe_choice import RecipeChoice, choice_with_a_run, recipe_choices
 from raygest.tracking import registry
 from raygest.tracking.recorder import Recorder
 from raygest.training.job import InitialWeights
@@ -27,7 +29,7 @@ EVERYONE = "all-users"
 
 @dataclass(frozen=True, kw_only=True)
 class Study:
-    """What the user asked for. The fields are the options of `raygest louo`."""
+    """What the user asked for. The fields are the options of `raygest louo` and `train`."""
 
     data: str | None = None
     out: str | None = None
@@ -39,6 +41,7 @@ class Study:
     workers: int = 1
     register: str | None = None
     fresh: bool = False
+    allow_code: Collection[str] = ()
     callbacks: Sequence[Any] = ()
     """Ray Tune's, for the trials of the folds. They have no option."""
 
@@ -65,7 +68,12 @@ class RunContext:
     @cached_property
     def everyone(self) -> Fold:
         """The fold that trains on all users and holds nothing out."""
-        return Fold(EVERYONE, tuple(self.dataset.annotated), ())
+        return Fold(EVERYONE, tuple(self.dataset.annotated), (), is_final=True)
+
+
+def cross_validation(study: Study, dataset: Dataset, display: Display) -> list[Fold]:
+    """The folds that `--split` and `--folds` ask for."""
+    return choose_folds(make_folds(dataset, study.split, display.note), study.folds)
 
 
 @contextmanager
@@ -75,31 +83,42 @@ def open_study(
     *,
     job: Callable[[Recipe], dict[str, Any]],
     check: Callable[[Recipe, Sequence[Fold]], None] = lambda recipe, folds: None,
+    split: Callable[[Study, Dataset, Display], list[Fold]] = cross_validation,
+    fine_tunes: bool = False,
 ) -> Iterator[RunContext]:
     """Checks a study, and opens its run.
 
-    `job` gives the workflow's own settings under a recipe, and `check` makes its own checks.
+    `job` gives the workflow's own settings under a recipe, and `check` makes its own checks. If it
+    `fine_tunes`, a MODEL that `init` names brings its recipe.
     """
     started = time.time()
     if study.register:
         registry.check_name(study.register)
     data = study.data or os.environ.get("RAYGEST_DATA")
-    resumed = None if study.fresh else study.out
-    choices = recipe_choices(study.recipe, study.settings, has_data=bool(data), out=resumed)
-    if study.fresh:
-        choices = choices[:1]
-    require_known(choices[0].recipe, choices[0].name)
+    choices = _choices(study, has_data=bool(data), fine_tunes=fine_tunes)
     dataset = read_training_data(data, choices[0].recipe, display)
-    folds = choose_folds(make_folds(dataset, study.split, display.note), study.folds)
+    is_recipe_open = not (study.recipe or os.environ.get("RAYGEST_RECIPE"))
+    if dataset.has_only_features and choices[0].recipe.reads_video and is_recipe_open:
+        choices = _choices(replace(study, recipe="features"), has_data=True, fine_tunes=False)
+        display.say("DATA has feature files and no videos, so the recipe is features.")
+    choices = [replace(each, recipe=for_dataset(each.recipe, dataset)) for each in choices]
+    folds = split(study, dataset, display)
     common_settings = study.protocol | _data_settings(dataset, folds)
 
     def settings_under(recipe: Recipe) -> dict[str, Any]:
-        return job(recipe) | {"recipe": recipe.model_dump()} | common_settings
+        code = {"code_sha256": source_sha256(recipe.own_classes)} if recipe.own_classes else {}
+        return code | job(recipe) | {"recipe": recipe.model_dump()} | common_settings
 
     choice = choice_with_a_run(choices, settings_under)
     if choice.note:
         display.say(choice.note)
     recipe = choice.recipe
+    if recipe.features == "join" and recipe.reads_video:
+        display.say(
+            "Each feature file joins the network's features; --set features=none ends that."
+        )
+    if recipe.network.startswith(TIMM) and recipe.init == "random":
+        display.note(f"{recipe.network} starts from random weights; see --set init=imagenet.")
     settings = settings_under(recipe)
     initial_weights = prepare(recipe, folds, study.workers)
     if initial_weights and initial_weights.provenance.lacks_users:
@@ -130,6 +149,19 @@ def open_study(
                 display=display,
                 started=started,
             )
+
+
+def _choices(study: Study, *, has_data: bool, fine_tunes: bool) -> list[RecipeChoice]:
+    choices = recipe_choices(
+        study.recipe,
+        study.settings,
+        has_data=has_data,
+        out=None if study.fresh else study.out,
+        allow_code=study.allow_code,
+        fine_tunes=fine_tunes,
+    )
+    require_known(choices[0].recipe, choices[0].name)
+    return choices[:1] if study.fresh else choices
 
 
 def _data_settings(dataset: Dataset, folds: Sequence[Fold]) -> dict[str, Any]:

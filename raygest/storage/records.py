@@ -59,12 +59,13 @@ def read_table(location: str) -> Any:
         return file.read()
 
 
-def read_tables(location: str) -> Iterator[Any]:
-    """A Parquet file as pyarrow tables of bounded size."""
+def read_tables(location: str, without: Collection[str] = ()) -> Iterator[Any]:
+    """A Parquet file as pyarrow tables of bounded size, `without` some columns."""
     from pyarrow import Table
 
     with _parquet_file(location) as file:
-        for batch in file.iter_batches():
+        columns = [name for name in file.schema_arrow.names if name not in without]
+        for batch in file.iter_batches(columns=columns):
             yield Table.from_batches([batch])
 
 

@@ -115,6 +115,10 @@ class Run:
         gesture_scores = flatten(means_by("mode", entries, "gestures"), "gesture_f1")
         self.log_scores(scores | gesture_scores)
 
+    def log_calibration(self, calibration: Mapping[str, Any]) -> None:
+        """Logs each mode's temperature and calibration errors."""
+        self.log_scores(flatten(calibration, "calibration"))
+
     def log_file(self, location: str) -> None:
         """Logs a file, on disk or on S3, as an artifact."""
         with tempfile.TemporaryDirectory() as scratch:

@@ -1,12 +1,15 @@
 """Checkpoints of one network's training: its weights, the optimiser's state and the losses."""
 
+import os
+import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import Self
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.optim import Optimizer
 
 from raygest import storage
 from raygest.storage.tensors import (
@@ -17,9 +20,9 @@ from raygest.storage.tensors import (
     snapshot,
     write_tensors,
 )
-from raygest.training.step import Step
 
 KEPT = 2
+CHECKPOINT_SECONDS = 60
 
 
 class Checkpoints:
@@ -32,6 +35,8 @@ class Checkpoints:
         self._folder = folder
         self._announce = announce
         self._writing: Future[None] | None = None
+        self._seconds = float(os.environ.get("RAYGEST_CHECKPOINT_SECONDS", CHECKPOINT_SECONDS))
+        self._due_at: float | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -46,13 +51,28 @@ class Checkpoints:
                 return read_tensors(location)
         return {"losses": torch.empty(0)}
 
-    def save(self, step: Step, losses: Tensor, *, final: bool) -> None:
-        """Writes in the background while training goes on. The final one needs no optimiser."""
+    def is_due(self) -> bool:
+        """Whether it is time for the next one. The clock starts when it is first asked."""
+        now = time.monotonic()
+        if self._due_at is None:
+            self._due_at = now + self._seconds
+        if now < self._due_at:
+            return False
+        self._due_at = now + self._seconds
+        return True
+
+    def save(
+        self, network: nn.Module, optimiser: Optimizer | None, others: dict[str, Tensor]
+    ) -> None:
+        """Writes in the background while training goes on. `others` hold at least the `losses`.
+
+        The final one needs no optimiser.
+        """
         self._wait()
-        state = {"losses": losses} | prefixed("network", step.network.state_dict())
-        if not final:
-            for name, parameter in step.network.named_parameters():
-                state |= prefixed(f"optimiser/{name}", step.optimiser.state[parameter])
+        state = others | prefixed("network", network.state_dict())
+        if optimiser:
+            for name, parameter in network.named_parameters():
+                state |= prefixed(f"optimiser/{name}", optimiser.state[parameter])
         thread = ThreadPoolExecutor(1)
         self._writing = thread.submit(self._write, snapshot(state))
         thread.shutdown(wait=False)
@@ -73,13 +93,17 @@ class Checkpoints:
         return [storage.join(self._folder, name) for name in names if name.startswith("step-")]
 
 
-def restore_optimiser(step: Step, saved: dict[str, Tensor]) -> None:
-    """Loads a checkpoint's moments: in place if the step has some, as its graph holds those."""
-    for name, parameter in step.network.named_parameters():
-        state = step.optimiser.state[parameter]
+def restore(network: nn.Module, optimiser: Optimizer, saved: dict[str, Tensor]) -> None:
+    """Loads a checkpoint's weights and moments: in place where it can, as a graph holds those."""
+    network.load_state_dict(below("network", saved))
+    for name, parameter in network.named_parameters():
+        state = optimiser.state[parameter]
         for key, tensor in below(f"optimiser/{name}", saved).items():
             if key not in state:
                 # Fused Adam walks memory in order, so moments need the layout of their parameter.
                 like = tensor if key == "step" else parameter
-                state[key] = torch.empty_like(like, device=parameter.device)
+                is_on_host = key == "step" and not optimiser.defaults.get("fused")
+                state[key] = torch.empty_like(
+                    like, device="cpu" if is_on_host else parameter.device
+                )
             state[key].copy_(tensor)

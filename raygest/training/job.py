@@ -1,8 +1,8 @@
-"""What a fold's workers are given. It holds no held-out label, so none can shape the model."""
+"""What a fold's workers are given. It holds no test label, so none can shape the model."""
 
 import hashlib
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -10,16 +10,17 @@ from typing import NamedTuple
 import numpy as np
 
 from raygest.config import Recipe
+from raygest.data.annotations import UNLABELLED
 from raygest.data.folds import Fold
 from raygest.data.plan import IGNORED, LabelledVideo, VideoView, plan_views
-from raygest.data.provenance import Provenance
-from raygest.data.recording import gestures_of
+from raygest.data.provenance import Provenance, fingerprints_of
+from raygest.data.recording import Recording, gestures_of
 from raygest.data.store import StoredVideo
 from raygest.decoding.modes import temporal_models
 from raygest.errors import InputError
 from raygest.metrics.scores import runs
 from raygest.models.networks import network_type
-from raygest.models.temporal import TEMPORAL_MODELS, OnWindows
+from raygest.models.temporal import OnWindows, temporal_design
 
 # Costs are rough, and in training snippets of the 3D network at 112 px. They weigh the progress
 # bar, and decide whether compiling pays.
@@ -55,8 +56,10 @@ class FoldJob:
     train: list[LabelledVideo]
     provenance: Provenance
     test: dict[str, StoredVideo]
+    """The videos to predict in the end, by name. The validation videos come first."""
     initial_weights: InitialWeights | None
     folder: str
+    validation: Sequence[LabelledVideo] = ()
 
     @classmethod
     def of(
@@ -72,28 +75,36 @@ class FoldJob:
         """The job for a fold. `stored` has its videos, by their hashes."""
         gestures = gestures_of(fold.train)
         class_of = {gesture: number for number, gesture in enumerate(gestures)}
-        train = []
-        for recording in fold.train:
+        class_of[UNLABELLED] = IGNORED
+
+        def labelled(recording: Recording) -> LabelledVideo:
+            """A gesture that only the validation videos have gets a class that is never right."""
             video = stored[recording.sha256]
             labels = recording.labels_at(video.frames, video.seconds)
             starts, ends = runs(labels)
-            classes = np.array([class_of.get(label, IGNORED) for label in labels[starts]], np.int16)
-            train.append(LabelledVideo(video, classes.repeat(ends - starts)))
+            classes = [class_of.get(label, len(gestures)) for label in labels[starts]]
+            return LabelledVideo(video, np.array(classes, np.int16).repeat(ends - starts))
+
+        train = list(map(labelled, fold.train))
         if all(np.all(video.classes[:: recipe.store_stride] == IGNORED) for video in train):
             raise InputError(
                 f"fold {fold.name}: at fps={recipe.fps:g}, no training frame falls within a segment"
             )
         inherited = initial_weights.provenance if initial_weights else Provenance()
+        chosen_on = list(recipe.chosen_on)
+        if recipe.keep == "best":
+            chosen_on += [mark for each in fold.validation for mark in fingerprints_of(each)]
         return cls(
             name=fold.name,
             repeat=repeat,
             recipe=recipe,
             gestures=gestures,
             train=train,
-            provenance=inherited.with_training(fold.train, recipe.chosen_on),
-            test={recording.name: stored[recording.sha256] for recording in fold.test},
+            provenance=inherited.with_training(fold.train, chosen_on),
+            test={recording.name: stored[recording.sha256] for recording in fold.held_out},
             initial_weights=initial_weights,
             folder=folder,
+            validation=list(map(labelled, fold.validation)),
         )
 
     @property
@@ -106,7 +117,7 @@ class FoldJob:
     def scaled_recipe(self) -> Recipe:
         """The recipe, with its training lengths for this fold's amount of labelled video."""
         labelled = sum(int(np.sum(video.classes != IGNORED)) for video in self.train)
-        return self.recipe.scaled_to(labelled / self.recipe.store_fps)
+        return self.recipe.scaled_to(labelled / self.recipe.stored_fps)
 
     def test_views(self) -> list[VideoView]:
         """The held-out videos as they are."""
@@ -115,7 +126,7 @@ class FoldJob:
     def training_views(self) -> dict[int, list[LabelledView]]:
         """What the temporal models learn from, by their `views`. At 0, videos are as they are."""
         found = {}
-        for count in {augmented_views(name) for name in temporal_models(self.recipe)}:
+        for count in {self.views_for(name) for name in temporal_models(self.recipe)}:
             videos = self.train * max(1, count)
             stored = [video.stored for video in videos]
             if count:
@@ -128,6 +139,13 @@ class FoldJob:
             ]
         return dict(sorted(found.items()))
 
+    def views_for(self, temporal_model: str) -> int:
+        """How many augmented views of each video a temporal model learns from, if any."""
+        training = temporal_design(temporal_model).training
+        if isinstance(training, OnWindows) and self.recipe.trains_network:
+            return training.views
+        return 0
+
     def stage_costs(self) -> dict[str, float]:
         """The cost of each frame network's training, of predicting, and of each temporal model."""
         recipe = self.scaled_recipe
@@ -137,10 +155,11 @@ class FoldJob:
         frames = sum(len(view.positions) for view in self.test_views())
         for views in self.training_views().values():
             frames += sum(len(view.classes) for view in views)
-        costs[PREDICTION] = frames * PREDICTION_SHARE * _snippet_cost(recipe)
+        frame_cost = PREDICTION_SHARE * _snippet_cost(recipe) if recipe.trains_network else 0
+        costs[PREDICTION] = frames * frame_cost
         training_frames = sum(len(video.classes) for video in self.train) / recipe.store_stride
         for name in temporal_models(recipe):
-            training = TEMPORAL_MODELS[name].training
+            training = temporal_design(name).training
             if isinstance(training, OnWindows):
                 cost = training.steps * TEMPORAL_COST_PER_STEP
             else:
@@ -151,12 +170,6 @@ class FoldJob:
 
 JobMaker = Callable[[], FoldJob]
 """Makes a job when it is due. Makers share their videos, where each job has its own labels."""
-
-
-def augmented_views(temporal_model: str) -> int:
-    """How many augmented views of each video a temporal model learns from, if any."""
-    training = TEMPORAL_MODELS[temporal_model].training
-    return training.views if isinstance(training, OnWindows) else 0
 
 
 def _snippet_cost(recipe: Recipe) -> float:

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
@@ -15,14 +14,14 @@ from raygest.data.plan import LabelledVideo
 from raygest.device.upload import upload
 from raygest.models.network import FrameNetwork
 from raygest.storage.tensors import below
-from raygest.training.checkpoints import Checkpoints, restore_optimiser
+from raygest.training.checkpoints import Checkpoints, restore
 from raygest.training.curves import Curve, curve_of
 from raygest.training.fallback import fastest_step
 from raygest.training.step import learning_rate
+from raygest.training.validation import Validation
 from raygest.training.worker import Worker
 
 REPORT_SECONDS = 1
-CHECKPOINT_SECONDS = 60
 STEADY_AFTER_STEPS = 5  # Autotuning and allocating are over by then.
 
 
@@ -41,6 +40,7 @@ def train(
     *,
     seed: int,
     checkpoints: Checkpoints,
+    validation: Validation,
     worker: Worker,
     note: Callable[[str], None],
 ) -> Iterator[Progress]:
@@ -51,6 +51,7 @@ def train(
     """
     group = worker.group
     saved = checkpoints.newest()
+    validation.restore(saved)
     first_step = len(saved["losses"])
     losses = torch.zeros(recipe.steps, device=worker.hardware.device)
     losses[:first_step] = saved["losses"]
@@ -75,8 +76,7 @@ def train(
     # Paths are compared on the initial weights. Trained ones have gradients that are mostly noise.
     step = fastest_step(network, recipe, worker.hardware, group, batch=first_batch, note=note)
     if first_step:
-        network.load_state_dict(below("network", saved))
-        restore_optimiser(step, saved)
+        restore(network, step.optimiser, saved)
     torch.manual_seed(hash((seed, first_step, group.rank)))
     clock = _Clock(recipe.batch_size)
 
@@ -87,39 +87,31 @@ def train(
         losses[number] = step(batch, learning_rate(recipe, number))
         clock.count_step()
 
+        validation.after(done, recipe.steps, network)
         is_last = done == recipe.steps
-        saves = is_last or clock.is_checkpoint_due()
+        saves = is_last or checkpoints.is_due()
         if saves or clock.is_report_due():
             curve = curve_of(losses[:done], recipe.steps, what)
             yield Progress(done / recipe.steps, curve, clock.snippets_per_second())
         if saves and group.is_leader:
-            checkpoints.save(step, losses[:done], final=is_last)
+            others = {"losses": losses[:done]} | validation.tensors()
+            checkpoints.save(network, None if is_last else step.optimiser, others)
     network.zero_grad()  # They would keep the graph's memory from being freed.
 
 
 class _Clock:
-    """Says when to report and when to save, and measures the steady speed."""
+    """Says when to report, and measures the steady speed."""
 
     def __init__(self, batch_size: int) -> None:
         self._batch_size = batch_size
-        self._checkpoint_seconds = float(
-            os.environ.get("RAYGEST_CHECKPOINT_SECONDS", CHECKPOINT_SECONDS)
-        )
         self._steps = 0
         self._steady_at = time.monotonic()
-        self._saved_at = time.monotonic()
         self._reported_at = -math.inf
 
     def count_step(self) -> None:
         self._steps += 1
         if self._steps <= STEADY_AFTER_STEPS:
             self._steady_at = time.monotonic()
-
-    def is_checkpoint_due(self) -> bool:
-        if time.monotonic() - self._saved_at < self._checkpoint_seconds:
-            return False
-        self._saved_at = time.monotonic()
-        return True
 
     def is_report_due(self) -> bool:
         if time.monotonic() - self._reported_at < REPORT_SECONDS:

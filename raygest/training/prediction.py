@@ -1,4 +1,4 @@
-"""Runs a fold's trained frame network over stored videos, on all of its workers."""
+"""The outputs for stored videos: from a fold's network on all of its workers, or from files."""
 
 import itertools
 from collections.abc import Callable, Generator, Sequence
@@ -8,11 +8,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from raygest.config import Recipe
 from raygest.data.batches import PredictionBatches
+from raygest.data.framing import centre
 from raygest.data.plan import VideoView
+from raygest.data.store import StoredVideo
 from raygest.decoding.decoder import Outputs
+from raygest.inference.familiarity import appearance, thumbnail
 from raygest.inference.predictor import Predictor
 from raygest.training.augmentation import warp
+from raygest.training.frozen import stored_features
 from raygest.training.worker import Worker
 
 
@@ -42,6 +47,32 @@ def predict_views(
     pictures.close()
     by_rank = group.gather(outputs)
     return [by_rank[number % group.size][number // group.size] for number in range(len(views))]
+
+
+def fixed_outputs(view: VideoView, recipe: Recipe) -> Outputs:
+    """What stands for a trained network's outputs: a frozen one's features, or none at all."""
+    if recipe.reads_video:
+        features, _ = stored_features(view.stored, view.positions)
+        return Outputs.of_features(features)
+    return Outputs.of_features(np.empty((len(view.positions), 0), np.float32))
+
+
+def with_feature_file(outputs: Outputs, view: VideoView) -> Outputs:
+    """A view's outputs, joined by its video's feature file."""
+    assert view.stored.features
+    return outputs.with_more_features(view.stored.features.at(view.stored.seconds[view.positions]))
+
+
+def appearance_of(video: StoredVideo, positions: np.ndarray, recipe: Recipe) -> np.ndarray:
+    """What `Familiarity` judges some stored frames by."""
+    if recipe.trains_network:
+        pictures = video.read(positions.tolist())
+        return appearance(np.stack([thumbnail(centre(each, recipe.size)) for each in pictures]))
+    if recipe.reads_video:
+        _, looks = stored_features(video, positions)
+        return looks
+    assert video.features
+    return video.features.at(video.seconds[positions])
 
 
 def _warped(pixels: Tensor, affine: np.ndarray) -> Tensor:

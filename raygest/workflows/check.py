@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from raygest.config import Recipe, load_recipe, recipe_names
+from raygest.config import Recipe, load_recipe, recipe_for_network, recipe_names
 from raygest.data.dataset import Dataset, read_dataset
+from raygest.data.features import FeatureUse
 from raygest.data.store_upkeep import require_room, store_bytes
 from raygest.device.choice import is_cpu_only
 from raygest.distributed.environment import has_cluster
@@ -17,7 +18,11 @@ def check_data(data: str, recipe_keys: Mapping[str, Any]) -> tuple[Dataset, Reci
     """DATA as a job with these recipe keys would read it, and that job's recipe."""
     recipe = _recipe_with(recipe_keys)
     _check_names(recipe)
-    dataset = read_dataset(data, recipe.camera, recipe.decoder)
+    dataset = read_dataset(data, recipe.camera, recipe.decoder, features=FeatureUse.of(recipe))
+    if dataset.has_only_features:
+        recipe = load_recipe("features")
+    if not dataset.has_users:
+        dataset.notes.append(f"{dataset.location}: no user is given, so each video stands for one")
     try:
         require_room(dataset.annotated, recipe)
     except InputError as error:  # The job may well run on another machine.
@@ -30,7 +35,7 @@ def describe(dataset: Dataset, recipe: Recipe) -> dict[str, Any]:
     rows: list[dict[str, Any]] = [
         {
             "video": recording.name,
-            "user": recording.user,
+            "user": recording.user if recording.has_user else "",
             "frames": recording.frames,
             "labelled_frames": recording.labelled_frames,
             "segments": len(recording.annotation.segments),
@@ -42,7 +47,7 @@ def describe(dataset: Dataset, recipe: Recipe) -> dict[str, Any]:
         "videos": len(rows),
         "segments": sum(row["segments"] for row in rows),
         "labelled_frames": sum(row["labelled_frames"] for row in rows),
-        "users": dataset.users,
+        "users": dataset.users if dataset.has_users else [],
         "gestures": dataset.gestures,
         "store_bytes": store_bytes(dataset.annotated, recipe),
         "problems": dataset.problems,
@@ -53,12 +58,13 @@ def describe(dataset: Dataset, recipe: Recipe) -> dict[str, Any]:
 
 def _recipe_with(keys: Mapping[str, Any]) -> Recipe:
     """The default recipe with these keys. NVIDIA's tool shows a GPU without importing torch."""
+    if "network" in keys:
+        return load_recipe(recipe_for_network(keys["network"])).updated(keys, "--set")
     if is_cpu_only() or not (has_cluster() or shutil.which("nvidia-smi")):
         with suppress(InputError):
             light = load_recipe("light").updated(keys)
-            if light.network == "light":
-                _check_names(light)
-                return light
+            _check_names(light)
+            return light
     return load_recipe("fast").updated(keys, "--set")
 
 

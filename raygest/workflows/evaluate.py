@@ -3,9 +3,10 @@
 import hashlib
 import json
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import PurePath
 from typing import Any
 
 import pyarrow as pa
@@ -17,39 +18,52 @@ from raygest.data.names import loosely, spelling_clashes
 from raygest.data.recording import Recording
 from raygest.data.video import decode
 from raygest.errors import InputError, RaygestError
-from raygest.inference.model import CARD, WEIGHTS, Model
+from raygest.inference.model import Model, joined_with
+from raygest.inference.model_folder import CARD, WEIGHTS, read_model
 from raygest.inference.writers import as_spreadsheet
 from raygest.metrics.scores import headline_mode
 from raygest.metrics.tables import score_sequences
+from raygest.own_code import source_sha256
+from raygest.report import tables
+from raygest.runs.calibration import as_predicted, reliabilities
 from raygest.runs.display import Display
 from raygest.runs.evaluated import EvaluatedVideos
-from raygest.runs.folder import RunFolder, claim
-from raygest.runs.folds import placement_for
+from raygest.runs.folder import TO_CORRECT, RunFolder, claim
 from raygest.runs.inputs import is_synthetic
 from raygest.runs.models import located
-from raygest.runs.scoring import summary_of, with_truth
+from raygest.runs.placing import actors_for
+from raygest.runs.scoring import mostly_unfamiliar, summary_of, with_truth
 from raygest.text import counted
 from raygest.tracking import registry
 from raygest.tracking.recorder import Recorder
 
 
 def evaluate(
-    name: str, data: str, out: str | None, display: Display, *, fresh: bool = False
+    name: str,
+    data: str,
+    out: str | None,
+    display: Display,
+    *,
+    fresh: bool = False,
+    allow_code: Collection[str] = (),
 ) -> None:
     """Predicts and scores the videos of DATA with a MODEL, or those that are still missing."""
     started = time.time()
     display.stage("Checking the model and the data", total=1)
     with located(name) as (folder, version):
-        model = Model.read(folder)
+        model = read_model(folder, allow_code, name)
         dataset = read_dataset(
             data,
             model.recipe.camera,
             model.recipe.decoder,
             for_training=False,
+            features=model.feature_use,
             progress=lambda done, total: display.progress(done / total),
         )
         if not dataset.recordings:
             dataset.require_sound()
+        if model.recipe.reads_video and not all(each.has_video for each in dataset.recordings):
+            raise InputError(f"{data}: lacks videos, which {name} needs")
         for note in dataset.notes:
             display.note(note)
         _compare_gestures(name, model, dataset, display)
@@ -62,11 +76,13 @@ def evaluate(
             "data": dataset.location,
             "recipe": model.recipe.model_dump(),
         }
+        if model.recipe.own_classes:
+            settings["code_sha256"] = source_sha256(model.recipe.own_classes)
         claimed = claim(out, "evaluate", settings, fresh=fresh, say=display.say)
         with claimed as run, display.log_to(run.name):
             for file in (WEIGHTS, CARD):
                 storage.copy(storage.join(folder, file), run.path("model", file))
-            videos = EvaluatedVideos(run, model.gestures)
+            videos = EvaluatedVideos(run, model.gestures, model.confidence.temperatures)
             predicted = _predict_missing(videos, model, dataset, display)
             display.stage("Scoring")
             videos.show_segments(predicted, display)
@@ -100,20 +116,27 @@ class _VideoPredictor:
 
     videos: EvaluatedVideos
     threads: int
+    allow_code: Collection[str]
 
     @cached_property
     def model(self) -> Model:
         torch.set_num_threads(self.threads)
-        return Model.read(self.videos.run.path("model"))
+        return read_model(self.videos.run.path("model"), self.allow_code)
 
     def __call__(self, recording: Recording) -> dict[str, int]:
         model = self.model
-        with recording.opened() as path:
-            frames = decode(path, recording.video, model.recipe.decoder, self.threads)
-            video = model.predict_frames(frames, model.recipe.modes)
-        segments = model.segments(video, headline_mode(model.recipe.modes))
+        modes = model.recipe.modes
+        if recording.features and not model.recipe.reads_video:
+            video, timeline = model.read_features(recording.features)
+        else:
+            with recording.opened() as path:
+                frames = decode(path, recording.video, model.recipe.decoder, self.threads)
+                video, timeline = model.predict_frames(frames, modes)
+            if recording.features:
+                video = joined_with(video, recording.features)
+        segments = model.segments(video, timeline, headline_mode(modes))
         storage.write_bytes(self.videos.segments(recording), as_spreadsheet(segments).encode())
-        predictions = model.predictions(recording.name, video.outputs, video.frames, video.seconds)
+        predictions = model.predictions(recording.name, video, modes)
         storage.write_table(self.videos.predictions(recording), predictions)
         return {"frames": video.outputs.frames}
 
@@ -134,14 +157,10 @@ def _predict_missing(
     from raygest.distributed.cluster import connected
     from raygest.distributed.data import map_videos
 
-    with connected():
-        # Predicting takes about as much memory as a training step on four snippets.
-        as_large = model.recipe.model_copy(update={"batch_size": 4})
-        actors = placement_for(
-            [as_large] * len(missing), missing, workers=1, root=videos.run.location, display=display
-        )
+    with connected(model.recipe.own_classes):
+        actors = actors_for(model.recipe, missing, root=videos.run.location, display=display)
         display.stage("Predicting", sum(recording.frames for recording in missing))
-        predictor = _VideoPredictor(videos, actors.cpus)
+        predictor = _VideoPredictor(videos, actors.cpus, model.recipe.own_classes)
         for recording, outcome in map_videos(predictor, missing, actors=actors):
             display.progress(recording.frames, recording.name)
             if isinstance(outcome, InputError):
@@ -164,7 +183,7 @@ def _pool(
     """Scores the videos, writes the run's results and report, and returns the results."""
     provenance = model.provenance
     # A video that is there twice is among the problems, and counts once.
-    by_pictures = {each.pictures_sha256: each for each in reversed(predicted) if each.annotation}
+    by_pictures = {each.pictures_sha256: each for each in reversed(predicted) if each.is_scorable}
     annotated = [each for each in predicted if by_pictures.get(each.pictures_sha256) is each]
     known_users = provenance.training_users(dataset.recordings)
     seen = [each for each in annotated if provenance.trained_on(each)]
@@ -178,8 +197,21 @@ def _pool(
 
     users = dict.fromkeys(recording.user for recording in by_new_users)
     is_selection = any(each.is_suturing or provenance.was_chosen_on(each) for each in by_new_users)
+    unlabelled = [recording for recording in predicted if not recording.is_scorable]
+    ranking = videos.to_correct(unlabelled, headline_mode(model.recipe.modes))
+    storage.remove(videos.run.path(TO_CORRECT))
+    if ranking:
+        text = tables.as_spreadsheet(tables.to_correct(ranking))
+        storage.write_bytes(videos.run.path(TO_CORRECT), text.encode())
+    reliability = reliabilities(_unscored(videos, by_new_users), by_new_users)
     results = {
         **scored(by_new_users),
+        "calibration": as_predicted(reliability, model.confidence.temperatures),
+        "to_correct": ranking,
+        "unfamiliar": mostly_unfamiliar(_unscored(videos, predicted, ["probabilities"])),
+        "model_labelled": [each.name for each in predicted if each.is_model_labelled],
+        "files": {each.name: PurePath(videos.predictions(each)).name for each in predicted},
+        "data_notes": dataset.notes,
         "selection_score": is_selection,
         "synthetic": is_synthetic(dataset),
         "model": name,
@@ -196,10 +228,16 @@ def _pool(
     return videos.run.write_results(results, _with_truth(videos, by_new_users))
 
 
-def _with_truth(videos: EvaluatedVideos, recordings: Sequence[Recording]) -> Iterator[pa.Table]:
+def _unscored(
+    videos: EvaluatedVideos, recordings: Sequence[Recording], without: Collection[str] = ()
+) -> Iterator[pa.Table]:
     for recording in recordings:
-        unscored = storage.read_tables(videos.predictions(recording))
-        yield from with_truth(unscored, {recording.name: recording}, repeat=0)
+        yield from storage.read_tables(videos.predictions(recording), without)
+
+
+def _with_truth(videos: EvaluatedVideos, recordings: Sequence[Recording]) -> Iterator[pa.Table]:
+    by_name = {recording.name: recording for recording in recordings}
+    return with_truth(_unscored(videos, recordings, ["probabilities"]), by_name, repeat=0)
 
 
 def _record(

@@ -11,8 +11,8 @@ from raygest.data.annotations import SUFFIXES, UNLABELLED, Annotation, read_anno
 from raygest.data.annotations.segments import MAX_FRAMES
 from raygest.data.dataset import label_places
 from raygest.data.entries import visible_files
-from raygest.data.folds import listed_paths
 from raygest.data.names import spelling_clashes
+from raygest.data.split_files import listed_paths
 from raygest.errors import InputError
 from raygest.metrics.scores import Scores, mean_scores, score
 from raygest.text import examples

@@ -12,8 +12,9 @@ from raygest.data.store_upkeep import using_the_store
 from raygest.distributed.search import as_trainable, ensure_ray
 from raygest.runs.candidates import CandidateScorer
 from raygest.runs.display import Display
-from raygest.runs.folds import placement_for
-from raygest.runs.inputs import fill_store, prepare, read_training_data
+from raygest.runs.filling import fill_store
+from raygest.runs.inputs import for_dataset, prepare, read_training_data, weights_key
+from raygest.runs.placing import placement_for
 from raygest.training.version import this_maker
 
 _until_exit = ExitStack()
@@ -32,6 +33,7 @@ def trainable(
     silent = Display()
     base = load_recipe(recipe)
     dataset = read_training_data(data, base, silent)
+    base = for_dataset(base, dataset)
     folds = make_folds(dataset, str(split))
     initial_weights = prepare(base, folds, workers)
     folder = storage.join(storage.home(), "candidates", this_maker()["code"])
@@ -42,8 +44,8 @@ def trainable(
     )
     scorer = CandidateScorer(
         recipe=base,
-        initial_weights={base.init: initial_weights},
-        stored=fill_store(dataset.annotated, base, silent),
+        initial_weights={weights_key(base): initial_weights},
+        stored=fill_store(dataset.annotated, base, initial_weights, silent),
         placement=placement,
         folder=folder,
     )

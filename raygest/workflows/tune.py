@@ -18,10 +18,12 @@ from raygest.distributed.planning import step_bytes
 from raygest.distributed.search import Candidate, Searches, run_searches
 from raygest.errors import InputError, RaygestError
 from raygest.metrics.scores import TITLES, headline_mode
+from raygest.own_code import source_sha256
 from raygest.runs.candidates import CandidateScorer
 from raygest.runs.display import Display
-from raygest.runs.folds import placement_for
-from raygest.runs.inputs import fill_store, prepare
+from raygest.runs.filling import fill_store
+from raygest.runs.inputs import prepare, weights_key
+from raygest.runs.placing import placement_for
 from raygest.runs.searches import SearchFiles
 from raygest.runs.study import RunContext, Study, open_study
 from raygest.space import Space, read_space
@@ -49,7 +51,9 @@ def tune(study: Study, search: Search, display: Display) -> None:
 
     def job(recipe: Recipe) -> dict[str, Any]:
         resolved = {"space": space.to_json(), "metric": _metric(search.metric, recipe)}
-        return {"job": "tune", "search": asdict(search) | resolved}
+        own_classes = space.own_classes(recipe)
+        code = {"code_sha256": source_sha256(own_classes)} if own_classes else {}
+        return {"job": "tune", "search": asdict(search) | resolved} | code
 
     check = partial(_check, space, search, study.workers)
     with open_study(study, display, job=job, check=check) as context:
@@ -59,7 +63,7 @@ def tune(study: Study, search: Search, display: Display) -> None:
         choices = {}
         for fold in [*context.folds, context.everyone]:
             recipe = winners.get(fold, winners[context.everyone])
-            choices[fold] = (recipe, searcher.initial_weights[recipe.init])
+            choices[fold] = (recipe, searcher.weights_for(recipe))
         records = [partial(searcher.record, candidate) for candidate in searcher.candidates()]
         train_and_score(context, choices, records)
 
@@ -85,10 +89,15 @@ class _Searcher:
 
     @cached_property
     def initial_weights(self) -> dict[str, InitialWeights | None]:
-        """By each `init` that a candidate can have."""
+        """Those that candidates can have, by `weights_key`."""
         context = self._context
         others = _other_weights(self._space, context.recipe, context.folds, context.study.workers)
-        return {context.recipe.init: context.initial_weights} | others
+        return {weights_key(context.recipe): context.initial_weights} | others
+
+    def weights_for(self, recipe: Recipe) -> InitialWeights | None:
+        if weights_key(recipe) in self.initial_weights:
+            return self.initial_weights[weights_key(recipe)]
+        return prepare(recipe, self._context.folds, self._context.study.workers)
 
     def cost(self) -> str:
         searches = counted(len(self._scopes), "search", "searches")
@@ -108,7 +117,7 @@ class _Searcher:
         unfinished = [scope for scope in self._scopes if not self._files[scope.name].has_winner()]
         if unfinished:  # A winner stays, as a model may have been trained with it.
             self._context.display.stage("Starting Ray")
-            with connected():
+            with connected(self._space.own_classes(self._context.recipe)):
                 self._run([scope.name for scope in unfinished])
             for scope in unfinished:
                 self._write_winner(scope)
@@ -164,7 +173,7 @@ class _Searcher:
         return CandidateScorer(
             recipe=recipe,
             initial_weights=self.initial_weights,
-            stored=fill_store(recordings, recipe, context.display),
+            stored=fill_store(recordings, recipe, context.initial_weights, context.display),
             placement=placement,
             folder=context.run.path("search", "trials"),
         )
@@ -215,7 +224,7 @@ def _check(
                 f"fold {fold.name} trains on one user, which a search cannot split; try --plain"
             )
     for variant in space.extremes(recipe):
-        if variant.network != recipe.network:
+        if (variant.network, variant.temporal) != (recipe.network, recipe.temporal):
             require_known(variant, space.location)
     _other_weights(space, recipe, folds, workers)
 
@@ -223,10 +232,10 @@ def _check(
 def _other_weights(
     space: Space, recipe: Recipe, folds: Sequence[Fold], workers: int
 ) -> dict[str, InitialWeights | None]:
-    """The initial weights of each `init` in the space, but for the recipe's own."""
-    variants = {variant.init: variant for variant in space.extremes(recipe)}
-    del variants[recipe.init]
-    return {init: prepare(variant, folds, workers) for init, variant in variants.items()}
+    """The initial weights of the space's variants, but for the recipe's own."""
+    variants = {weights_key(variant): variant for variant in space.extremes(recipe)}
+    del variants[weights_key(recipe)]
+    return {key: prepare(variant, folds, workers) for key, variant in variants.items()}
 
 
 def _scores(

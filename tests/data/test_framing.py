@@ -12,7 +12,7 @@ from raygest.data.framing import centre, framing_for, pixel_aspect_of
 from raygest.data.playback import Frame
 from raygest.data.video import decode
 from raygest.errors import InputError
-from raygest.inference.model import Model
+from raygest.inference.model_folder import read_model
 from tests.support.training import TINY, finish, fold_job, weights_of
 from tests.support.videos import write
 
@@ -113,7 +113,7 @@ def test_nothing_outside_the_region_reaches_training_or_prediction(tmp_path, reg
         (folder / "manifest.csv").write_text("\n".join(rows))
         job = finish(fold_job(folder, folder / "fold", TINY.updated({"region": region})))
         results.append(
-            (weights_of(job), Model.read(f"{job.folder}/model").predict(folder / "A.avi"))
+            (weights_of(job), read_model(f"{job.folder}/model").predict(folder / "A.avi"))
         )
     assert results[0] == results[1]
 

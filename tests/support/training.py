@@ -23,7 +23,7 @@ from raygest.data.video import decode
 from raygest.decoding.modes import Route
 from raygest.device.hardware import Hardware
 from raygest.device.upload import upload
-from raygest.inference.model import Model
+from raygest.inference.model_folder import read_model
 from raygest.models.networks import network_type
 from raygest.models.weights import new_network
 from raygest.training.fold import train_fold
@@ -79,7 +79,7 @@ def labels_at(segments, frames):
 
 def require_equal_labels(job, video):
     """The held-out video gets the fold's labels from its file, and from a stream, on time."""
-    model = Model.read(f"{job.folder}/model")
+    model = read_model(f"{job.folder}/model")
     table = storage.read_table(f"{job.folder}/predictions.parquet").to_pandas()
     frames = list(decode(video, video.name))
     outputs = model.predict_frames(iter(frames), job.recipe.modes)

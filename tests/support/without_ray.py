@@ -5,12 +5,12 @@ from contextlib import nullcontext
 from pathlib import Path
 
 from raygest.distributed import search
-from raygest.distributed.placement import Placement
+from raygest.distributed.placement import Node
 from raygest.runs import candidates
 from raygest.runs.display import Display
 from raygest.runs.study import Study
 from raygest.training.worker import ProcessGroup, Worker
-from raygest.workflows import evaluate, louo, tune
+from raygest.workflows import evaluate, louo, train, tune
 from tests.support.training import CPU, TINY_SETTINGS
 
 
@@ -52,18 +52,25 @@ def leave_out_ray(monkeypatch):
     monkeypatch.setattr(candidates, "run_on_workers", run_on_workers)
     monkeypatch.setattr(candidates, "fold_works", fold_works)
     monkeypatch.setattr(tune, "run_searches", run_searches)
-    monkeypatch.setattr(tune, "connected", nullcontext)
-    monkeypatch.setattr("raygest.distributed.cluster.connected", nullcontext)
+    monkeypatch.setattr(tune, "connected", lambda *_: nullcontext())
+    monkeypatch.setattr("raygest.distributed.cluster.connected", lambda *_: nullcontext())
     monkeypatch.setattr("raygest.distributed.data.map_videos", map_videos)
     monkeypatch.setattr("raygest.distributed.tune.run_as_trials", run_as_trials)
-    for workflow in (louo, evaluate, tune):
-        monkeypatch.setattr(workflow, "placement_for", lambda *_, **__: Placement(1, 1, 1))
+    monkeypatch.setattr("raygest.distributed.nodes.survey", lambda *_: [Node(1, 64 << 30)])
+    monkeypatch.setattr("raygest.distributed.nodes.require_same_code", lambda names: None)
 
 
 def run_louo(data, settings=(), **options):
     options = {"folds": ["A"], "recipe": "demo"} | options
     listener = Listener()
     louo.louo(Study(data=str(data), settings=[*TINY_SETTINGS, *settings], **options), listener)
+    return listener
+
+
+def run_train(data, settings=(), **options):
+    options = {"recipe": "demo", "split": ""} | options
+    listener = Listener()
+    train.train(Study(data=str(data), settings=[*TINY_SETTINGS, *settings], **options), listener)
     return listener
 
 

@@ -13,7 +13,7 @@ from raygest.config import load_recipe
 from raygest.data import synthetic
 from raygest.data.dataset import read_dataset
 from raygest.errors import InputError, RecipeError
-from raygest.inference.model import Model
+from raygest.inference.model_folder import read_model
 from raygest.inference.predictor import Predictor
 from raygest.models.weights import new_network
 from raygest.training.prediction import predict_views
@@ -126,14 +126,14 @@ def test_a_damaged_model_is_refused(manifest, tmp_path):
         (folder / "weights.safetensors").read_bytes()[:-4] + b"oops"
     )
     with pytest.raises(InputError, match=r"weights\.safetensors: the file is damaged"):
-        Model.read(str(folder))
+        read_model(str(folder))
 
 
 @pytest.mark.slow
 def test_the_demo_learns_motion_and_nothing_else(tmp_path):
     data, recipe = synthetic.generate(str(tmp_path / "data")), load_recipe("demo")
     job = finish(fold_job(data, tmp_path / "fold", recipe))
-    model, clip = Model.read(storage.join(job.folder, "model")), job.test["A1"]
+    model, clip = read_model(storage.join(job.folder, "model")), job.test["A1"]
     truth = read_dataset(data).recordings[0].labels_at(clip.frames, clip.seconds)
     frames = np.stack([*clip.read(range(len(truth)))])
 

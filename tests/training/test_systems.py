@@ -13,7 +13,7 @@ from raygest.config import load_recipe
 from raygest.data.dataset import read_dataset
 from raygest.decoding.modes import MODES
 from raygest.decoding.rl_agent import run_episode
-from raygest.inference.model import Model
+from raygest.inference.model_folder import read_model
 from raygest.inference.predictor import Predictor
 from raygest.metrics.scores import score
 from raygest.metrics.tables import means_by, score_sequences
@@ -104,7 +104,7 @@ def test_no_stage_learns_from_held_out_labels(system, manifest, tmp_path):
 def test_frames_beyond_the_look_ahead_change_nothing(system):
     """From pixels to labels. Later frames are changed, and so is their number."""
     _, job = system
-    model = Model.read(f"{job.folder}/model")
+    model = read_model(f"{job.folder}/model")
     routes = bounded_routes(job.recipe)
     waits = {
         mode: round(route.look_ahead_seconds * job.recipe.fps) for mode, route in routes.items()

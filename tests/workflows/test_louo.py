@@ -12,7 +12,7 @@ import torch
 from mlflow import MlflowClient
 
 from raygest import storage
-from raygest.inference.model import Model
+from raygest.inference.model_folder import read_model
 from raygest.metrics.scores import TITLES
 from tests.support.commands import command, raygest_process
 from tests.support.servers import running, wait_for
@@ -44,7 +44,7 @@ def test_the_bare_job_runs_the_demo_with_four_folds_at_once(head):
         "window": 3,
     }
     assert [fold["user"] for fold in results["folds"]] == list("ABCD")
-    assert Model.read(str(run / results["folds"][0]["model"])).gestures == [
+    assert read_model(str(run / results["folds"][0]["model"])).gestures == [
         "down",
         "left",
         "right",
@@ -122,7 +122,7 @@ def test_two_workers_train_with_data_and_outputs_on_s3(head, bucket, manifest):
     )
     results = json.loads(storage.read_text(f"{bucket}/run/results.json"))
     first, second = (
-        Model.read(f"{bucket}/run/{fold['model']}").network for fold in results["folds"]
+        read_model(f"{bucket}/run/{fold['model']}").network for fold in results["folds"]
     )
     assert not torch.equal(first.conv1.weight, second.conv1.weight)
     assert not [

@@ -12,7 +12,7 @@ import raygest as api
 from raygest import storage
 from raygest.config import load_recipe
 from raygest.errors import InputError, RaygestError
-from raygest.inference.model import Model
+from raygest.inference.model_folder import read_model
 from raygest.report.notes import notes_on
 from raygest.runs.folder import claim
 from raygest.training import version
@@ -131,7 +131,7 @@ def test_a_name_that_is_not_utf8_does_not_end_an_evaluation(trained, study, tmp_
 
 @pytest.mark.parametrize("mode", ["snippet", "window", "lag", "offline"])
 def test_outputs_that_are_not_finite_give_no_label(trained, study, mode):
-    model = Model.read(f"{trained.folder}/model")
+    model = read_model(f"{trained.folder}/model")
     with torch.no_grad():
         model.network.head.bias[0] = np.nan
     with pytest.raises(RaygestError, match="outputs are not finite"):

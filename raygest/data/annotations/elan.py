@@ -4,6 +4,9 @@ Times are milliseconds, reached through time slots or through a parent annotatio
 without times of their own share their span evenly, as ELAN shows them.
 """
 
+import hashlib
+import json
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 from urllib.parse import unquote
@@ -17,6 +20,7 @@ from raygest.data.tables import tidy
 from raygest.errors import InputError
 
 MAX_DEPTH = 100
+PREDICTED = "raygest.predicted"  # A property of the header, which ELAN keeps when it saves.
 
 Span = tuple[float, float]
 
@@ -37,12 +41,21 @@ def reader(document: Document) -> Reader:
         tiers.setdefault(tidy(tier.get("TIER_ID", "")), []).extend(labelled)
     segments = [times.segment_of(each) for each in chosen_tier(tiers, document.tier, location)]
     found = annotation(location, "seconds", segments)
+    spans = [(each.start, each.end, each.label) for each in found.segments]
+    marks = [each.text for each in root.iter("PROPERTY") if each.get("NAME") == PREDICTED]
+    found = replace(found, is_uncorrected=fingerprint(spans) in marks)
     media = [unquote(each.get("MEDIA_URL", "")) for each in root.iter("MEDIA_DESCRIPTOR")]
 
     def read(target: Target) -> Annotation:
         return replace(found, notes=tuple(target.notes_on_media(media, location)))
 
     return read
+
+
+def fingerprint(spans: Iterable[tuple[float, float, str]]) -> str:
+    """A hash of segments in seconds, by which predictions that nobody has changed are known."""
+    rounded = [(round(1000 * start), round(1000 * end), label) for start, end, label in spans]
+    return hashlib.sha256(json.dumps(rounded).encode()).hexdigest()
 
 
 class _Times:

@@ -6,10 +6,10 @@ Labels that were drawn on the sound track are in seconds.
 
 import re
 from dataclasses import replace
-from typing import Any
+from typing import Annotated, Any, Self
 from urllib.parse import unquote
 
-from pydantic import BaseModel, Field, TypeAdapter, ValidationError
+from pydantic import BaseModel, Field, TypeAdapter, ValidationError, model_validator
 
 from raygest.data.annotations.document import Document, Reader
 from raygest.data.annotations.matching import VIDEO_SUFFIXES, ByVideo, Target
@@ -18,6 +18,7 @@ from raygest.data.tables import tidy
 from raygest.errors import InputError
 
 UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")
+FPS_KEY = "raygest_fps"  # In the data of a task that raygest wrote.
 FRAME_RATE = re.compile(r"framerate\s*=\s*[\"']([1-9]\d*(?:\.\d+)?)[\"']", re.IGNORECASE)
 
 
@@ -71,7 +72,15 @@ class Task(BaseModel):
     """One video and all that was submitted for it."""
 
     data: dict[str, object] = {}
-    annotations: list[Submission]
+    annotations: list[Submission] = []
+    predictions: list[Annotated[Submission | object, Field(union_mode="left_to_right")]] = []
+    """Label Studio's export may list only their numbers."""
+
+    @model_validator(mode="after")
+    def _require_results(self) -> Self:
+        if not self.model_fields_set & {"annotations", "predictions"}:
+            raise ValueError("a task has no annotations")
+        return self
 
 
 class Project(BaseModel):
@@ -121,11 +130,15 @@ def reader(document: Document) -> Reader:
 
 
 def _annotation_of(tasks: list[Task], document: Document) -> Annotation:
-    """One tier of the submissions that were not cancelled."""
+    """One tier of the submissions that were not cancelled, or else of raygest's own predictions."""
     submissions = [each for task in tasks for each in task.annotations if not each.was_cancelled]
+    own_rates = [task.data[FPS_KEY] for task in tasks if FPS_KEY in task.data]
+    fps = next((rate for rate in own_rates if isinstance(rate, int | float) and rate > 0), None)
+    is_uncorrected = bool(own_rates) and not submissions
+    if is_uncorrected:
+        submissions = [each for each in tasks[0].predictions if isinstance(each, Submission)]
     tiers: dict[str, list[tuple[Region, AnnotatedSegment]]] = {}
     notes: tuple[str, ...] = ()
-    fps = None
     has_own_ids = len({each.id for each in submissions}) == len(submissions)
     for place, submission in enumerate(submissions, 1):
         owner = submission.id if has_own_ids else place
@@ -145,14 +158,14 @@ def _annotation_of(tasks: list[Task], document: Document) -> Annotation:
     if counts_frames == {False}:
         return replace(annotation(document.location, "seconds", segments), notes=notes)
     found = annotation(document.location, "frames", segments)
-    return replace(found, fps=fps, needs_fps=True, notes=notes)
+    return replace(found, fps=fps, needs_fps=True, notes=notes, is_uncorrected=is_uncorrected)
 
 
 def _parse_json(text: str, location: str) -> list[Task] | Task | Webhook:
     shape: Any
     if text.lstrip().startswith("["):
         shape = list[Task]
-    elif '"annotations"' in text:
+    elif '"annotations"' in text or FPS_KEY in text:
         shape = Task
     else:
         shape = Webhook

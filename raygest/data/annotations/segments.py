@@ -50,6 +50,8 @@ class Annotation:
     """Whether the last segment lasts until the video ends. Its own end is then only a stand-in."""
     notes: tuple[str, ...] = ()
     """What was left out of the file or tolerated in it."""
+    is_uncorrected: bool = False
+    """Whether the file shows that these are a model's predictions, which nobody has changed."""
 
     @property
     def gestures(self) -> set[str]:
@@ -67,7 +69,13 @@ class Annotation:
             segment._replace(start=segment.start / fps, end=segment.end / fps)
             for segment in self.segments
         )
-        return Annotation(self.location, "seconds", tuple(timed), notes=self.notes)
+        return Annotation(
+            self.location,
+            "seconds",
+            tuple(timed),
+            notes=self.notes,
+            is_uncorrected=self.is_uncorrected,
+        )
 
     def ending_at(self, length: float) -> "Annotation":
         """The annotation of a video of this length, in the annotation's unit."""

@@ -121,11 +121,25 @@ class _SharedStockNorm(BatchNorm):
         self.running_var.lerp_(variance.to(self.weight.dtype), share)
 
 
+class _SharedActivatedNorm(_SharedStockNorm):
+    """Stands in for timm's batch norm, which includes dropout and an activation."""
+
+    def __init__(self, stock: Any) -> None:
+        super().__init__(stock)
+        self.drop = stock.drop
+        self.act = stock.act
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.act(self.drop(super().forward(x)))
+
+
 def share_statistics(network: nn.Module) -> None:
     """Makes every batch norm of a network use all workers' batch. Its state keeps its names."""
     for name, module in list(network.named_modules(remove_duplicate=False)):
         if isinstance(module, BatchNorm):
             module.shared = True
+        elif type(module).__name__ == "BatchNormAct2d":
+            network.set_submodule(name, _SharedActivatedNorm(module))
         elif isinstance(module, STOCK_NORMS):
             if type(module).forward is not nn.BatchNorm2d.forward:
                 raise InputError(

@@ -1,0 +1,132 @@
+"""The numbers in a feature file: a `.npy` array, or a table with a row for each frame."""
+
+import io
+import re
+from collections.abc import Sequence
+from pathlib import PurePath
+
+import numpy as np
+
+from raygest import storage
+from raygest.data import workbook
+from raygest.data.tables import heading
+from raygest.errors import InputError
+
+SUFFIXES = (".npy", ".csv", ".tsv", ".txt", *workbook.SUFFIXES)
+MAX_BYTES = 4 << 30
+MAX_TEXT_BYTES = 512 << 20
+MAX_CHANNELS = 65_536
+NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|[-+]?(nan|inf)", re.IGNORECASE)
+# A column that counts rows or time would let a model learn when gestures happen.
+COUNTER = re.compile(r"|unnamed_0|index|frames?(_id|_index|_number)?|t|time(stamp)?(_\w+)?|seconds")
+
+Line = tuple[int, str]
+"""A line with its number."""
+
+
+def read_numbers(location: str) -> np.ndarray:
+    """A file's finite numbers in two dimensions, as the file lays them out."""
+    if PurePath(location).suffix.lower() == ".npy":
+        numbers = _array_in(storage.read_bytes(location, MAX_BYTES), location)
+    else:
+        numbers = _table_in(_text_of(location), location)
+    with np.errstate(over="ignore"):
+        numbers = numbers.astype(np.float32, copy=False)
+    if numbers.size == 0:
+        raise InputError(f"{location}: holds no numbers")
+    is_finite = np.isfinite(numbers)
+    if not is_finite.all():
+        row, column = np.unravel_index(is_finite.argmin(), numbers.shape)
+        raise InputError(
+            f"{location}: row {row + 1}, column {column + 1} of its numbers is "
+            f"{numbers[row, column]}; fill such gaps first"
+        )
+    return numbers
+
+
+def _array_in(content: bytes, location: str) -> np.ndarray:
+    try:
+        array = np.lib.format.read_array(io.BytesIO(content), allow_pickle=False)
+    except (ValueError, EOFError, MemoryError) as error:
+        raise InputError(f"{location}: not a .npy array of numbers ({error})") from None
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"{location}: holds {array.dtype}, not real numbers")
+    if array.ndim == 1:
+        return array[:, None]
+    if array.ndim > 2:
+        array = array.squeeze()
+    if array.ndim != 2:
+        raise InputError(f"{location}: has the shape {list(array.shape)}, not [frames, channels]")
+    return array
+
+
+def _text_of(location: str) -> str:
+    content = storage.read_bytes(location, MAX_TEXT_BYTES)
+    if not workbook.is_workbook(location):
+        return storage.as_text(content, location)
+    sheets = [text for text in workbook.read_sheets(content, location).values() if text.strip()]
+    if len(sheets) != 1:
+        raise InputError(f"{location}: a workbook of features must have one sheet with numbers")
+    return sheets[0]
+
+
+def _table_in(text: str, location: str) -> np.ndarray:
+    """The rows of numbers below any titles and header, less a column that counts frames or time."""
+    lines = [
+        (number, line.replace('"', "").rstrip(",; \t\n"))
+        for number, line in enumerate(io.StringIO(text, newline=None), 1)
+        if line.strip(',; \t\n"\x1a') and not line.startswith("#")
+    ]
+    if not lines:
+        return np.empty((0, 0))
+    separator = _separator_in(lines[len(lines) // 2][1])
+    numeric = (index for index, (_, line) in enumerate(lines) if _is_numeric(line, separator))
+    first = next(numeric, None)
+    if first is None:
+        raise _fault_among(lines[-1:], separator, location)
+    header = _cells(lines[first - 1][1], separator) if first else []
+    rows = lines[first:]
+    width = len(_cells(rows[0][1], separator))
+    if len(header) == width and any(map(NUMBER.fullmatch, header)) and header[0]:
+        raise _fault_among(lines[first - 1 :], separator, location)  # It is a row with a flaw.
+    try:
+        written = [line if separator == "," else line.replace(",", ".") for _, line in rows]
+        numbers = np.loadtxt(written, delimiter=separator, comments=None, ndmin=2)
+    except ValueError:
+        raise _fault_among(rows, separator, location) from None
+    if len(header) == width:
+        return numbers[:, [not COUNTER.fullmatch(heading(cell)) for cell in header]]
+    # pandas heads unnamed columns with their numbers.
+    has_numbered_header = width > 2 and np.array_equal(numbers[0], np.arange(width))
+    return numbers[1:] if has_numbered_header else numbers
+
+
+def _separator_in(line: str) -> str | None:
+    """What parts a row's cells. None stands for any spaces."""
+    for separator in ";\t|":
+        if separator in line.strip():
+            return separator
+    has_spaces_between_numbers = re.search(r"\d +[-+.\d]", line)
+    return "," if "," in line and not has_spaces_between_numbers else None
+
+
+def _cells(line: str, separator: str | None) -> list[str]:
+    return [cell.strip() for cell in line.split(separator)]
+
+
+def _is_numeric(line: str, separator: str | None) -> bool:
+    return all(map(NUMBER.fullmatch, _cells(line, separator)))
+
+
+def _fault_among(rows: Sequence[Line], separator: str | None, location: str) -> InputError:
+    """The error for the first row that is not as many numbers as the first."""
+    width = len(_cells(rows[0][1], separator))
+    for number, line in rows:
+        cells = _cells(line, separator)
+        for column, cell in enumerate(cells, 1):
+            if not NUMBER.fullmatch(cell):
+                found = f"{cell[:40]!r}, not a number" if cell else "empty"
+                return InputError(f"{location}, line {number}: column {column} is {found}")
+        if len(cells) != width:
+            return InputError(f"{location}, line {number}: has {len(cells)} numbers, not {width}")
+    return InputError(f"{location}: not a table of numbers")
