@@ -24,7 +24,7 @@ Videos = Annotated[
     ),
 ]
 ModeName = Annotated[
-    str | None, Option(help="One of the model's modes. Default: window, or lag for light.")
+    str | None, Option(help="One of the model's modes. Default: lag with a temporal model, or window.")
 ]
 Format = Annotated[
     Literal["table", "json", "csv", "jigsaws", "vtt", "elan", "label-studio"], Option("--format")
@@ -129,17 +129,17 @@ def _warn_if_unfamiliar(predicted: "PredictedVideo") -> None:
         )
 
 
-def export(model: ModelName, file: Annotated[str, Argument(metavar="FILE.onnx")]) -> None:
-    """Write a model's frame network as ONNX, with its preprocessing in the metadata."""
-    if not file.endswith(".onnx"):
-        raise InputError(f"{file}: the file's name must end in .onnx")
-    if storage.is_file(storage.absolute(file)):
-        raise InputError(f"{file}: exists already; remove it, or give another name")
-    from raygest.inference.export import export_onnx
-    from raygest.runs.models import load
+def export(
+    model: ModelName,
+    file: Annotated[str, Argument(metavar="FILE.onnx")],
+    mode: ModeName = None,
+    allow_code: AllowCode = None,
+) -> None:
+    """Write a model's whole pipeline and its frame network as ONNX."""
+    from raygest.workflows.export import export
 
-    export_onnx(load(model), storage.absolute(file))
-    print(f"Wrote {file}")
+    for name, content in export(model, file, mode, allow_code or ()).items():
+        print(f"Wrote {name}: {content}")
 
 
 def models(

@@ -174,13 +174,14 @@ class OfflineDecoder(Decoder):
         return _likelihoods(block, EVIDENCE_PER_SECOND, self.timing)
 
 
-def _likelihoods(probabilities: np.ndarray, per_second: float, timing: Timing) -> np.ndarray:
-    """The network's probabilities [..., gesture] as the HMM's emissions [..., gesture, 1].
+def evidence_weight(per_second: float, timing: Timing) -> float:
+    """Neighbouring frames err together, so a second counts for only `per_second` observations."""
+    return min(1, per_second / timing.fps)
 
-    Neighbouring frames err together, so a second counts for only `per_second` observations.
-    """
-    weight = min(1, per_second / timing.fps)
-    return (probabilities + FLOOR)[..., None] ** weight
+
+def _likelihoods(probabilities: np.ndarray, per_second: float, timing: Timing) -> np.ndarray:
+    """The network's probabilities [..., gesture] as the HMM's emissions [..., gesture, 1]."""
+    return (probabilities + FLOOR)[..., None] ** evidence_weight(per_second, timing)
 
 
 def _priors(transitions: Transitions, first: np.ndarray, evidence: np.ndarray) -> np.ndarray:

@@ -1,0 +1,147 @@
+"""A mode's route for a whole video, as operations that ONNX has.
+
+The decoders in `decoding/` keep state between frames, which no exporter can trace. These give the
+same labels, and a test holds them to that. Loops over frames are the ONNX functions in `LOOPS`.
+"""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from raygest.decoding import hmm
+from raygest.decoding.modes import Route
+from raygest.decoding.window import SnippetDecoder, WindowDecoder, columns_by_age
+from raygest.errors import InputError
+from raygest.inference.model import Model
+from raygest.metrics.calibration import TINY
+from raygest.models.hmm import STATES, Transitions
+
+DOMAIN = "raygest"
+OPSET = 20
+HMM_DECODERS = (hmm.CausalDecoder, hmm.LagDecoder, hmm.OfflineDecoder)
+LOOPS = [
+    """Priors (evidence, first, transitions) => (priors) {
+        last, priors = Scan <num_scan_inputs = 1, body = step (prior, likelihood) => (next, same) {
+            joint = Mul (prior, likelihood)
+            total = ReduceSum (joint)
+            belief = Div (joint, total)
+            next = MatMul (belief, transitions)
+            same = Identity (prior)
+        }> (first, evidence)
+    }""",
+    """Steady (posteriors, first, odds) => (labels) {
+        last, labels = Scan <num_scan_inputs = 1, body = step (held, shares) => (next, label) {
+            likeliest = ArgMax <keepdims = 0> (shares)
+            best_share = Gather (shares, likeliest)
+            held_share = Gather (shares, held)
+            needed = Mul (held_share, odds)
+            switches = GreaterOrEqual (best_share, needed)
+            next = Where (switches, likeliest, held)
+            label = Identity (next)
+        }> (first, posteriors)
+    }""",
+]
+
+
+class WholeRoute(nn.Module):
+    """From a whole video's features, or without a temporal model its probabilities, to labels."""
+
+    ages: Tensor
+    start: Tensor
+    transitions: Tensor
+
+    def __init__(self, model: Model, mode: str) -> None:
+        super().__init__()
+        self.route = Route.of(mode, model.recipe)
+        self.decoder = self.route.mode.decoder
+        if self.decoder not in (SnippetDecoder, WindowDecoder, *HMM_DECODERS):
+            raise InputError(f"the mode {mode} cannot be exported; name another with --mode")
+        learnt = model.sequence_models
+        self.temporal = learnt.temporal[self.route.temporal] if self.route.temporal else None
+        self.temperature = model.confidence.temperatures.get(mode, 1)
+        self.timing = self.route.timing
+        each_column = np.eye(self.timing.columns, dtype=np.float32)[None]
+        ages = columns_by_age(each_column, self.timing.stride)[0].copy()
+        self.register_buffer("ages", torch.from_numpy(ages))
+        if self.decoder in HMM_DECODERS:
+            steps = Transitions(learnt.hmm, model.recipe.fps / self.timing.fps)
+            each_state = np.eye(steps.start.size).reshape(-1, *steps.start.shape)
+            self.register_buffer("start", torch.from_numpy(steps.start).flatten())
+            self.register_buffer("transitions", torch.tensor(steps.forward(each_state)).flatten(1))
+
+    def forward(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """The class [frames] and the probabilities [frames, gestures] of each labelled frame."""
+        if self.temporal:
+            x = (rows - self.temporal.mean) / self.temporal.deviation
+            logits = self.temporal.network(x.T[None])[-1]
+            by_column = logits if logits.ndim == 3 else logits[:, None]
+            rows = by_column.softmax(0).permute(2, 0, 1)
+        probabilities = self._decoded(rows[:: self.route.thinning])
+        labels = probabilities.argmax(1)
+        if self.decoder in (hmm.CausalDecoder, hmm.LagDecoder):
+            odds = torch.tensor(hmm.SWITCH_ODDS, dtype=torch.float64)
+            labels = _loop("Steady", [probabilities, labels[0], odds], like=labels)
+        powers = probabilities.float().clamp(min=float(TINY)) ** (1 / self.temperature)
+        return labels, _normalised(powers)
+
+    def _decoded(self, rows: Tensor) -> Tensor:
+        if self.decoder is SnippetDecoder:
+            return rows[:, :, -1]
+        means = self._means(rows)
+        if self.decoder is WindowDecoder:
+            return means[-1]
+        is_causal = self.decoder is hmm.CausalDecoder
+        per_second = self.route.recipe.causal_evidence if is_causal else hmm.EVIDENCE_PER_SECOND
+        weight = hmm.evidence_weight(per_second, self.timing)
+        evidence = ((means.double() + hmm.FLOOR) ** weight).repeat_interleave(STATES, dim=-1)
+        complete = evidence[-1]
+        priors = _loop("Priors", [complete, self.start, self.transitions], like=complete)
+        lag = self.decoder.look_ahead(self.timing)
+        if lag is None:
+            backwards = [complete.flip(0), torch.ones_like(self.start), self.transitions.T]
+            states = priors * complete * _loop("Priors", backwards, like=complete).flip(0)
+        else:
+            states = self._smoothed(priors, evidence, lag)
+        return _normalised(states.unflatten(1, (-1, STATES)).sum(2))
+
+    def _means(self, rows: Tensor) -> Tensor:
+        """[age, frame, gesture]: the mean of the answers for a frame that are at most so old."""
+        by_age = (rows @ self.ages).permute(2, 0, 1)
+        return _normalised(_shifted(by_age, range(len(by_age)), fill=0).cumsum(0))
+
+    def _smoothed(self, priors: Tensor, evidence: Tensor, lag: int) -> Tensor:
+        """Each frame's states, given what is known `lag` frames later."""
+        oldest = len(evidence) - 1
+        incomplete = max(0, oldest - lag)
+        offsets = range(-incomplete, lag + 1)
+        ages = torch.tensor([min(oldest, lag - offset) for offset in offsets])
+        around = _shifted(evidence.index_select(0, ages), offsets, fill=1)
+        frames = torch.arange(priors.shape[0])
+        prior = priors.index_select(0, (frames - incomplete).clamp(min=0))
+        for place, offset in enumerate(offsets[:incomplete]):
+            advanced = _normalised(prior * around[place]) @ self.transitions
+            prior = torch.where(frames[:, None] >= -offset, advanced, prior)
+        future = torch.ones_like(prior)
+        backwards = self.transitions.T
+        for place in range(incomplete + lag, incomplete, -1):
+            future = _normalised((future * around[place]) @ backwards)
+        return prior * around[incomplete] * future
+
+
+def _loop(name: str, inputs: list[Tensor], like: Tensor) -> Tensor:
+    return torch.onnx.ops.symbolic(
+        f"{DOMAIN}::{name}", inputs, dtype=like.dtype, shape=like.shape, version=1
+    )
+
+
+def _shifted(layers: Tensor, offsets: range, fill: float) -> Tensor:
+    """[layer, frame, n], with each layer's rows from its offset later, or else the fill."""
+    before = max(0, -offsets[0])
+    padded = F.pad(layers, (0, 0, before, offsets[-1]), value=fill)
+    places = torch.tensor(offsets)[:, None] + before + torch.arange(layers.shape[1])
+    return padded.gather(1, places[:, :, None].expand_as(layers))
+
+
+def _normalised(rows: Tensor) -> Tensor:
+    return rows / rows.sum(-1, keepdim=True)
