@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import growth, jobs, networks, usage
+from benchmarks import growth, jobs, networks, own_networks, phases, usage
 from benchmarks.bench import Bench, Row
 from raygest.config import Recipe, load_recipe
 from raygest.device.hardware import Hardware
@@ -23,6 +23,8 @@ SECTIONS = {
     "memory": jobs.memory,
     "study": jobs.study,
     "prediction": usage.prediction,
+    "own": own_networks.own_networks,
+    "phases": phases.phases,
     "files": usage.files,
     "growth": growth.growth,
     "listing": usage.listing,
@@ -39,7 +41,7 @@ def main() -> None:
     print(f"{hardware}; torch {torch.__version__}; {recipe.size} px; batch {recipe.batch_size}")
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(
-            data=options.data,
+            data=os.path.abspath(options.data),
             recipe_name=options.recipe,
             recipe=recipe,
             hardware=hardware,

@@ -21,6 +21,7 @@ from raygest.data.video import decode
 from raygest.decoding.modes import temporal_models
 from raygest.decoding.sequence_models import SequenceModels
 from raygest.inference.model import Model
+from raygest.inference.model_folder import write_model
 from raygest.inference.predictor import Predictor
 from raygest.models.temporal import TemporalModel
 from raygest.models.weights import new_network
@@ -35,7 +36,7 @@ def prediction(bench: Bench) -> Iterator[Row]:
     frames = bench.frames(512 if bench.hardware.is_gpu else 64)
     model = _untrained_model(recipe, frames)
     folder = str(bench.scratch / "model")
-    model.save(folder)
+    write_model(model, folder)
 
     def network_seconds(batch: int | None) -> float:
         """For a second of video."""
@@ -45,7 +46,7 @@ def prediction(bench: Bench) -> Iterator[Row]:
     for length in (10, 60 * bench.minutes):
         data = looped_videos(bench, f"{length} s", count=1, seconds=length)
         video = data / "0.avi"
-        decoding = seconds_for(partial(_decode, video))
+        decoding = seconds_for(partial(bare_decoding, video))
         yield Row(f"bare decoding, {length:g} s of video", decoding, "s")
         uses = {
             "predict": (partial(raygest, bench, "predict", folder, video), None),
@@ -119,7 +120,7 @@ def _untrained_model(recipe: Recipe, frames: np.ndarray) -> Model:
     return model
 
 
-def _decode(video: Path) -> None:
+def bare_decoding(video: Path) -> None:
     """PyAV at its fastest: on all cores, and with nothing done to the frames."""
     with av.open(str(video)) as container:
         container.streams.video[0].codec_context.thread_type = "AUTO"

@@ -62,7 +62,7 @@ def test_a_store_that_cannot_fit_is_refused_before_any_decoding(study, home, mon
     monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=5_000_000))
     refusal = pytest.raises(InputError, match=r"store needs \d+ MB more, but its disk has 5 MB")
     with monkeypatch.context() as patch, refusal:
-        patch.setattr(dataset, "inspect", None)
+        patch.setattr(dataset, "open_entry", None)
         run_louo(study, ["size=112"])
     assert "a job on this machine would be refused" in raygest("check", study, "--recipe=fast")
     with refusal:

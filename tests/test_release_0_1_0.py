@@ -42,7 +42,7 @@ def predicted_by_0_1_0(mode):
 def test_a_registered_model_predicts_the_same(mode):
     (record,) = raygest_json("predict", CHAMPION, "study/A1.mp4", f"--mode={mode}")
     assert record["segments"] == [
-        pytest.approx(each, abs=2e-4) for each in predicted_by_0_1_0(mode)
+        pytest.approx(each | {"unfamiliar": False}, abs=2e-4) for each in predicted_by_0_1_0(mode)
     ]
 
 
@@ -73,6 +73,9 @@ def test_a_finished_run_is_reported_and_its_command_finds_it_finished():
     raygest("report", "finished", "--out=again.html")
     assert "crop_beyond_centre = true" in Path("again.html").read_text()  # To repeat it with.
     results = Path("finished/results.json").read_bytes()
+    for mode, stored in json.loads(results)["summary"].items():
+        opened = api.open_run("finished").summary[mode]
+        assert opened.items() > stored.items() and 0 < opened["jaccard"] <= opened["recall"]
     printed = raygest_process(*JOB, "--recipe=fast", "--out=finished", "--register=moves")
     assert "2 of 2 models were finished earlier" in printed and "models:/moves/1" in printed
     assert Path("finished/results.json").read_bytes() == results

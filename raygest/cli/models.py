@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option
 
-from raygest import storage
 from raygest.cli import live as live_output
 from raygest.cli.options import AllowCode, Json, ModelName
 from raygest.distributed.environment import importing
@@ -24,7 +23,8 @@ Videos = Annotated[
     ),
 ]
 ModeName = Annotated[
-    str | None, Option(help="One of the model's modes. Default: lag with a temporal model, or window.")
+    str | None,
+    Option(help="One of the model's modes. Default: lag with a temporal model, or window."),
 ]
 Format = Annotated[
     Literal["table", "json", "csv", "jigsaws", "vtt", "elan", "label-studio"], Option("--format")

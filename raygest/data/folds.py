@@ -92,8 +92,10 @@ def make_folds(
             f"{dataset.location}: leaving one {split} out needs at least two, "
             f"but all are {folds[0].name!r}"
         )
-    for fold in folds:
-        require_other_trials(fold)
+    is_by_user = dataset.has_users and (split == "user" or split.isdecimal())
+    if not is_by_user:  # Otherwise the check of the data has ruled this out.
+        for fold in folds:
+            require_other_trials(fold)
     return folds
 
 
@@ -131,10 +133,14 @@ def _holding_out(recordings: Sequence[Recording], group: Callable[[Recording], s
 
 
 def from_split_files(
-    recordings: Sequence[Recording], folder: str, note: Callable[[str], None]
+    recordings: Sequence[Recording],
+    folder: str,
+    note: Callable[[str], None],
+    *,
+    with_validation: bool = False,
 ) -> list[Fold]:
-    """The folds that a folder of split files defines, with any validation videos."""
-    files = find_split_files(folder, note)
+    """The folds that a folder of split files defines."""
+    files = find_split_files(folder, note, with_validation=with_validation)
     folds = []
     listed = set()
     for name in natural_order(files):
@@ -151,13 +157,11 @@ def from_split_files(
 
 
 def _tested(folds: list[Fold], folder: str, note: Callable[[str], None]) -> list[Fold]:
-    """Those folds of split files that have test videos, as cross-validation uses them."""
+    """Those folds of split files that have test videos."""
     for fold in folds:
         if not fold.test:  # One of JIGSAWS's tasks has a user with no trials.
             note(f"{folder}: the fold {fold.name} has no test video, so is left out")
-        elif fold.validation:
-            note(f"{folder}: only `raygest train` uses the validation list of {fold.name}")
-    tested = [Fold(fold.name, fold.train, fold.test) for fold in folds if fold.test]
+    tested = [fold for fold in folds if fold.test]
     if not tested:
         raise InputError(
             f"--split {folder}: not `user`, `trial`, a number, "

@@ -19,7 +19,9 @@ Sides = dict[str, list[Recording]]
 """The recordings under `train`, `val` and `test`."""
 
 
-def find_split_files(folder: str, note: Callable[[str], None]) -> dict[str, dict[str, str]]:
+def find_split_files(
+    folder: str, note: Callable[[str], None], *, with_validation: bool
+) -> dict[str, dict[str, str]]:
     """The location of each split file, by fold and then by side.
 
     They are JIGSAWS's `<fold>/itr_1/{Train,Test}.txt`, or MS-TCN's `{train,test}.<fold>.bundle`.
@@ -29,7 +31,8 @@ def find_split_files(folder: str, note: Callable[[str], None]) -> dict[str, dict
     for path in visible_files(folder):
         match = BUNDLE.fullmatch(path.name) or LISTING.fullmatch(path.name)
         # A fold is read from its first iteration.
-        if not match or LATER_ITERATION.fullmatch(path.parent.name):
+        is_unwanted = match and match["side"].lower() == "val" and not with_validation
+        if not match or is_unwanted or LATER_ITERATION.fullmatch(path.parent.name):
             unused.append(path)
             continue
         name = match.groupdict().get("fold") or str(path.parent).removesuffix("/itr_1")

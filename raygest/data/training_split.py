@@ -69,7 +69,7 @@ def calibration_fold(fold: Fold, inherited: Provenance) -> Fold | None:
 def _from_files(
     recordings: Sequence[Recording], folder: str, wanted: Sequence[str], note: Callable[[str], None]
 ) -> Fold:
-    folds = from_split_files(recordings, folder, note)
+    folds = from_split_files(recordings, folder, note, with_validation=True)
     if not folds:
         raise InputError(
             f"--split {folder}: neither counts like 32:8:40 nor a folder of split files"

@@ -17,7 +17,7 @@ from raygest.inference.familiarity import appearance, thumbnail
 from raygest.inference.predictor import Predictor
 from raygest.metrics.scores import runs
 
-THUMBNAILS_AT_ONCE = 256
+THUMBNAILS_AT_ONCE = 64
 
 
 @dataclass(frozen=True)

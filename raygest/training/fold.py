@@ -252,7 +252,8 @@ def _write_predictions(job: FoldJob, model: Model, outputs: Sequence[Outputs]) -
         )
         for name, view, output in zip(job.test, job.test_views(), outputs, strict=True)
     }
-    tables = (model.predictions(name, video, model.modes) for name, video in videos.items())
+    modes = list(dict.fromkeys([*job.recipe.modes, *model.modes]))
+    tables = (model.predictions(name, video, modes) for name, video in videos.items())
     storage.write_tables(storage.join(job.folder, "predictions.parquet"), tables)
     if not job.recipe.trains_network:
         return

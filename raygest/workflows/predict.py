@@ -29,12 +29,13 @@ LONGEST_BACKLOG = 3  # Of live samples that each still get their own answer.
 
 def find_videos(model: Model, given: Sequence[str]) -> dict[str, str]:
     """Each file that is named or lies below a named folder, with the name for its results."""
-    suffixes = VIDEO_SUFFIXES if model.recipe.reads_video else feature_tables.SUFFIXES
     found = {}
     for name in given:
         location = storage.absolute(name)
         paths = [] if storage.is_file(location) else visible_files(location)
-        wanted = sorted(path for path in paths if path.suffix.lower() in suffixes)
+        wanted = sorted(path for path in paths if path.suffix.lower() in VIDEO_SUFFIXES)
+        if not model.recipe.reads_video:
+            wanted = _feature_files_among(paths)
         if paths and not wanted:
             kind = "video" if model.recipe.reads_video else "feature file"
             raise InputError(f"{name}: the folder holds no {kind}")
@@ -113,9 +114,8 @@ def _feature_files(videos: Mapping[str, str], features: str) -> dict[str, str]:
     if storage.is_file(location) and len(videos) == 1:
         return dict.fromkeys(videos, location)
     by_stem: dict[str, list[PurePath]] = {}
-    for path in visible_files(location):
-        if path.suffix.lower() in feature_tables.SUFFIXES:
-            by_stem.setdefault(path.stem, []).append(path)
+    for path in _feature_files_among(visible_files(location)):
+        by_stem.setdefault(path.stem, []).append(path)
     files = {}
     for video in videos:
         stem = PurePath(video).stem
@@ -124,6 +124,12 @@ def _feature_files(videos: Mapping[str, str], features: str) -> dict[str, str]:
             raise InputError(f"{features}: expected one feature file for {video}, not {len(found)}")
         files[video] = storage.join(location, str(found[0]))
     return files
+
+
+def _feature_files_among(paths: Sequence[PurePath]) -> list[PurePath]:
+    """The arrays, or if there are none the tables, which might also be annotations."""
+    arrays = [path for path in paths if path.suffix.lower() == ".npy"]
+    return sorted(arrays or [p for p in paths if p.suffix.lower() in feature_tables.SUFFIXES])
 
 
 def _require_free(stems: Sequence[str], suffixes: Sequence[str]) -> None:

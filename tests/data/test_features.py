@@ -90,7 +90,11 @@ def with_rows(tmp_path):
 
 @pytest.mark.parametrize(
     ("options", "at_two_seconds"),
-    [({"rows": 90}, 60), ({"rows": 90, "transposed": True}, 60), ({"rows": 30, "rate": "10 Hz"}, 20)],
+    [
+        ({"rows": 90}, 60),
+        ({"rows": 90, "transposed": True}, 60),
+        ({"rows": 30, "rate": "10 Hz"}, 20),
+    ],
 )
 def test_rows_lie_on_the_videos_clock(with_rows, options, at_two_seconds):
     dataset = with_rows(**options)
@@ -150,7 +154,9 @@ def test_ms_tcns_folders_bring_their_own_folds(tmp_path):
 
 
 def test_real_ms_tcn_labels(reference, tmp_path):
-    folder = shutil.copytree(reference / "formats/mstcn", tmp_path / "m", copy_function=shutil.copyfile)
+    folder = shutil.copytree(
+        reference / "formats/mstcn", tmp_path / "m", copy_function=shutil.copyfile
+    )
     folder.chmod(0o755)
     (folder / "features").mkdir()
     for name, frames in (("cereals", 544), ("tea", 362)):
@@ -178,9 +184,14 @@ def test_cholec80s_folders_need_no_users(tmp_path):
         write_numbered(tmp_path / f"c/videos/video0{number}.mp4", 50 + number)
         phases = ["Preparation"] * 20 + ["ClippingCutting"] * (30 + number)
         rows = "".join(f"{frame}\t{phase}\n" for frame, phase in enumerate(phases))
-        (tmp_path / f"c/phase_annotations/video0{number}-phase.txt").write_text("Frame\tPhase\n" + rows)
+        (tmp_path / f"c/phase_annotations/video0{number}-phase.txt").write_text(
+            "Frame\tPhase\n" + rows
+        )
         (tmp_path / f"c/videos/video0{number}-timestamp.txt").write_text("Frame\tPhase\n")
         (tmp_path / f"c/tool_annotations/video0{number}-tool.txt").write_text("Frame\tHook\n")
     found = raygest_json("check", tmp_path / "c", "--recipe=phases")
     assert (found["labelled_frames"], found["users"], found["problems"]) == (103, [], [])
-    assert [fold.name for fold in make_folds(read_dataset(str(tmp_path / "c")))] == ["video01", "video02"]
+    assert [fold.name for fold in make_folds(read_dataset(str(tmp_path / "c")))] == [
+        "video01",
+        "video02",
+    ]

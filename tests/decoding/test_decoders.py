@@ -41,8 +41,10 @@ def learnt():
     return SequenceModels(DurationHmm.learn([classes], 3), temporal, new_policy(3))
 
 
-def decoded(decoder_type, probabilities, learnt, fps=5, stride=1):
-    decoder = decoder_type(Timing(fps, probabilities.shape[2], stride), Recipe(), learnt)
+def decoded(decoder_type, probabilities, learnt, fps=5, stride=1, lag_seconds=3):
+    decoder = decoder_type(
+        Timing(fps, probabilities.shape[2], stride, lag_seconds), Recipe(), learnt
+    )
     return Labels.joined([decoder.push(Outputs(probabilities, probabilities)), decoder.finish()])
 
 
@@ -89,10 +91,10 @@ def test_labels_come_on_time_however_the_outputs_are_divided(learnt, mode, sizes
 def test_a_temporal_network_sees_as_far_as_it_says(learnt, name):
     torch.manual_seed(0)
     design = TEMPORAL_MODELS[name]
-    x = torch.randn(1, CHANNELS, 600, requires_grad=True)
+    x = torch.randn(1, CHANNELS, 1200, requires_grad=True)
     logits = learnt.temporal[name].network(x)[-1, 0]
     offsets = []
-    for frame in range(300, 308):
+    for frame in range(600, 608):
         (gradient,) = torch.autograd.grad(logits[..., frame].sum(), x, retain_graph=True)
         offsets += (gradient[0].any(0).nonzero()[:, 0] - frame).tolist()
     assert design.frames_ahead - 3 <= max(offsets) <= design.frames_ahead
@@ -130,9 +132,15 @@ def test_more_look_ahead_decodes_better():
     assert lag["accuracy"] > 90 and offline["accuracy"] > 90
 
 
-def test_a_lag_as_long_as_the_video_is_offline_decoding(learnt, monkeypatch):
-    monkeypatch.setattr(hmm, "LAG_SECONDS", 45)
+def test_a_lag_as_long_as_the_video_is_offline_decoding(learnt):
     probabilities = random_outputs(40, columns=3).probabilities
-    lag = decoded(LagDecoder, probabilities, learnt, fps=1)
+    lag = decoded(LagDecoder, probabilities, learnt, fps=1, lag_seconds=45)
     offline = decoded(OfflineDecoder, probabilities, learnt, fps=1)
     assert lag.probabilities == pytest.approx(offline.probabilities, abs=1e-6)
+
+
+@pytest.mark.parametrize("fps", [1, 2, 5, 25])
+def test_the_lag_is_in_seconds_at_any_rate(fps):
+    recipe = Recipe(network="features", fps=fps)
+    assert Route.of("lag", recipe).look_ahead_seconds == 3
+    assert Route.of("lag", recipe.updated({"lag_seconds": 10})).look_ahead_seconds == 10

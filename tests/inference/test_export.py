@@ -28,7 +28,10 @@ FILE_CHANNELS = 5
 FEATURES = {"network": "features", "temporal": "dilated"}
 TINY_3D = {"width": 4, "size": 16}
 CASES = [
-    ({"network": "light", "size": 16, "width": 4, "temporal": "dilated", "features": "join"}, "lag"),
+    (
+        {"network": "light", "size": 16, "width": 4, "temporal": "dilated", "features": "join"},
+        "lag",
+    ),
     (FEATURES | {"causal_evidence": 4}, "offline"),
     pytest.param(FEATURES | {"causal_evidence": 4}, "causal", marks=slow),
     pytest.param(FEATURES | {"lag_seconds": 1}, "lag", marks=slow),
@@ -62,7 +65,9 @@ def untrained(keys, mode):
         learnt.temporal[name] = TemporalModel(name, channels, 3).eval()
         learnt.temporal[name].deviation.fill_(0.1)
     confidence = Confidence({mode: 2.0})
-    return Model(recipe, ["a", "b", "c"], network, learnt, confidence=confidence, training_files=files)
+    return Model(
+        recipe, ["a", "b", "c"], network, learnt, confidence=confidence, training_files=files
+    )
 
 
 @pytest.mark.integration

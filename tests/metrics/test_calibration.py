@@ -1,7 +1,13 @@
 import numpy as np
 import pytest
 
-from raygest.metrics.calibration import TEMPERATURES, UNSCALED, Reliability, calibration_error, tempered
+from raygest.metrics.calibration import (
+    TEMPERATURES,
+    UNSCALED,
+    Reliability,
+    calibration_error,
+    tempered,
+)
 from raygest.runs.calibration import cross_validated
 
 

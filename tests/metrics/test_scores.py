@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from raygest.metrics.scores import OVERLAPS, TITLES, score
+from raygest.metrics.scores import GESTURE_TITLES, OVERLAPS, score
 
 sequences = st.lists(
     st.tuples(st.sampled_from("abc"), st.integers(1, 9)), min_size=1, max_size=10
@@ -20,8 +20,20 @@ def test_the_papers_metric_code_is_matched(reference):
     cases = json.loads((reference / "metric_vectors.json").read_text())["cases"]
     assert len(cases) == 42
     for case in cases:
-        expected = {metric: case[metric.replace("f1_", "f1_at_")] for metric in TITLES}
-        assert score(case["truth"], case["pred"]) == pytest.approx(expected, abs=1e-6), case["name"]
+        expected = {metric: case[metric.replace("f1_", "f1_at_")] for metric in GESTURE_TITLES}
+        found = score(case["truth"], case["pred"])
+        assert {key: found[key] for key in expected} == pytest.approx(expected, abs=1e-6), case[
+            "name"
+        ]
+
+
+def test_phases_that_are_absent_or_never_predicted():
+    """C is never predicted, so has no precision. D is not in the truth, so has no score at all."""
+    scores = score(list("AAAABBCC"), list("AAADBBBB"))
+    assert scores["precision"] == pytest.approx(100 * (1 + 2 / 4) / 2)
+    assert scores["recall"] == pytest.approx(100 * (3 / 4 + 1 + 0) / 3)
+    assert scores["jaccard"] == pytest.approx(100 * (3 / 4 + 2 / 4 + 0) / 3)
+    assert score(["A"], ["B"])["precision"] == 0
 
 
 def test_the_last_segment_has_its_full_length():

@@ -82,10 +82,13 @@ def require_equal_labels(job, video):
     model = read_model(f"{job.folder}/model")
     table = storage.read_table(f"{job.folder}/predictions.parquet").to_pandas()
     frames = list(decode(video, video.name))
-    outputs = model.predict_frames(iter(frames), job.recipe.modes)
+    outputs, timeline = model.predict_frames(iter(frames), job.recipe.modes)
     for mode, route in bounded_routes(job.recipe).items():
         rows = table[table["mode"] == mode]
-        assert labels_at(model.segments(outputs, mode), rows.frame) == rows.predicted.tolist(), mode
+        assert (
+            labels_at(model.segments(outputs, timeline, mode), rows.frame)
+            == rows.predicted.tolist()
+        ), mode
         stream = model.stream(mode=mode)
         settled = []
         for frame in frames:

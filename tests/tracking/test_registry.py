@@ -4,10 +4,13 @@ import shutil
 import subprocess
 import sys
 from dataclasses import replace
+from importlib import metadata
 from pathlib import Path
 
 import pytest
 import requests
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 import raygest as api
 from raygest.data.dataset import read_dataset
@@ -57,7 +60,7 @@ def test_only_the_first_version_is_champion_unless_asked(register):
         assert f"error: {model}: " in raygest("predict", model, "a.mp4", status=2)
 
 
-def test_a_registered_model_loads_elsewhere_and_holds_no_code(
+def test_a_registered_model_loads_elsewhere_and_holds_no_pickle_or_loose_code(
     register, trained, manifest, home, monkeypatch
 ):
     register("one")
@@ -77,8 +80,39 @@ def test_a_registered_model_loads_elsewhere_and_holds_no_code(
         ".json",
         ".safetensors",
         ".txt",
+        ".whl",
         ".yaml",
     }
+
+
+def test_a_served_model_imports_only_what_it_requires(register, manifest, home, tmp_path):
+    """Its own wheel stands in for raygest, and any package that is not required is missing."""
+    register("one")
+    (folder,) = [path.parent for path in (home / "artifacts").rglob("MLmodel")]
+    *pins, wheel = (folder / "requirements.txt").read_text().split()
+    required, waiting = {"raygest"}, list(map(Requirement, pins))
+    while waiting:
+        name = canonicalize_name(waiting.pop().name)
+        if name not in required:
+            required.add(name)
+            needs = map(Requirement, metadata.requires(name) or [])
+            waiting += [each for each in needs if not each.marker or each.marker.evaluate()]
+    providers = metadata.packages_distributions().items()
+    missing = [
+        top for top, names in providers if required.isdisjoint(map(canonicalize_name, names))
+    ]
+    assert "ray" in missing
+    shutil.unpack_archive(folder / wheel, tmp_path / "site", "zip")
+    code = f"""
+import pathlib, sys
+sys.modules.update(dict.fromkeys(set({missing}) - set(sys.modules)))
+import mlflow, pandas, raygest
+videos = pandas.DataFrame(dict(video=[pathlib.Path(sys.argv[2]).read_bytes()]))
+print(raygest.__file__, len(mlflow.pyfunc.load_model(sys.argv[1]).predict(videos)))
+"""
+    arguments = [sys.executable, "-c", code, folder, Path(manifest).with_name("A1.mp4")]
+    source, segments = subprocess.check_output(arguments, cwd=tmp_path / "site", text=True).split()
+    assert source.startswith(str(tmp_path)) and int(segments) > 0
 
 
 def test_a_served_model_takes_bytes_and_never_opens_a_path(

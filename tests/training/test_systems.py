@@ -9,9 +9,9 @@ import pytest
 import torch
 
 from raygest import storage
-from raygest.config import load_recipe
+from raygest.config import Recipe, load_recipe
 from raygest.data.dataset import read_dataset
-from raygest.decoding.modes import MODES
+from raygest.decoding.modes import MODES, modes_of
 from raygest.decoding.rl_agent import run_episode
 from raygest.inference.model_folder import read_model
 from raygest.inference.predictor import Predictor
@@ -21,10 +21,12 @@ from raygest.models.hmm import DurationHmm
 from raygest.models.weights import backbone_of
 from raygest.runs.scoring import with_truth
 from raygest.storage.tensors import write_tensors
+from raygest.training.checkpoints import Checkpoints
 from raygest.training.job import InitialWeights
 from raygest.training.rl_agent import fit_policy
 from raygest.training.status import finished_fold
-from raygest.training.temporal import fit_temporal
+from raygest.training.temporal import fit_temporal, new_temporal
+from raygest.training.validation import Validation
 from tests.support.numerics import noisy_video, resnet3d
 from tests.support.training import (
     CPU,
@@ -84,7 +86,9 @@ def test_each_system_is_scored_in_each_of_its_modes(system, manifest):
     (rows,) = with_truth(
         storage.read_tables(f"{job.folder}/predictions.parquet"), {"A1": recording}, 0
     )
-    assert tuple(means_by("mode", score_sequences([rows]))) == job.recipe.modes
+    scored = tuple(means_by("mode", score_sequences([rows])))
+    assert scored[: len(job.recipe.modes)] == job.recipe.modes
+    assert set(scored) == set(modes_of(job.recipe))
     for mode, count in rows["mode"].to_pandas().value_counts().items():
         assert count == pytest.approx(
             recording.frames / 15 * (MODES[mode].fps or job.recipe.fps), abs=1
@@ -137,6 +141,8 @@ def test_a_stream_and_a_file_get_the_folds_labels_in_every_bounded_mode(system, 
     [
         ("dilated_causal", 0.15),
         ("dilated", 0.15),
+        ("long", 0.1),
+        ("linear", 0.5),
         ("st_cnn", 0.2),
         ("tcn_causal", 0.1),
         ("tcn_10", 0.1),
@@ -146,13 +152,22 @@ def test_a_stream_and_a_file_get_the_folds_labels_in_every_bounded_mode(system, 
         ("state_tcn", 0.1),
     ],
 )
-def test_a_temporal_model_learns(name, effort):
+def test_a_temporal_model_learns(name, effort, tmp_path):
     random = np.random.default_rng(0)
     videos = [noisy_video(random, 160, noise=0.5) for _ in range(5)]
     videos[0][1][:20] = -1
-    model, curve = fit_temporal(
-        name, videos[:4], 3, effort=effort, seed=0, device=CPU.device, report=lambda share: None
-    )
+    model = new_temporal(name, videos[:4], 3, file_channels=0, seed=0)
+    with Checkpoints(str(tmp_path), announce=lambda location: None) as checkpoints:
+        curve = fit_temporal(
+            model,
+            videos[:4],
+            Recipe(temporal_effort=effort),
+            seed=0,
+            checkpoints=checkpoints,
+            validation=Validation.none(),
+            report=lambda share: None,
+        )
+    model.eval()
     assert curve[-1][1] < 0.8 * curve[0][1]
     assert (
         score(videos[4][1], model.probabilities(videos[4][0])[:, :, -1].argmax(1))["accuracy"] > 65

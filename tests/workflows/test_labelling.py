@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from fractions import Fraction
 
 import numpy as np
 import pandas
@@ -16,7 +15,7 @@ from raygest.data.folds import make_folds
 from raygest.data.inspection import inspect
 from raygest.inference.labelling import PredictedVideo, as_elan, as_label_studio
 from raygest.inference.outputs import Segment
-from tests.support.commands import raygest, raygest_json
+from tests.support.commands import raygest
 from tests.support.features import set_column
 from tests.support.training import labels_at
 from tests.support.without_ray import run_evaluate
@@ -82,7 +81,9 @@ def test_a_folder_goes_out_and_counts_only_once_it_is_corrected(trained, study, 
         document.to_file(str(file))
     else:
         (task,) = json.loads(file.read_text())
-        file.write_text(json.dumps([task | {"annotations": task["predictions"], "predictions": [7]}]))
+        file.write_text(
+            json.dumps([task | {"annotations": task["predictions"], "predictions": [7]}])
+        )
     assert [fold.name for fold in make_folds(read_dataset(str(study)))] == list("ABCD")
 
 

@@ -166,7 +166,7 @@ def test_suturing_is_a_selection_score_wherever_it_is_shown(study, tmp_path):
     assert all(row["selection_score"] for row in raygest_json("models"))
     raygest("report", run.folder, "--export", tmp_path / "tables")
     tables = [path for path in (tmp_path / "tables").iterdir() if path.suffix != ".svg"]
-    assert len(tables) == 12
+    assert len(tables) == 15
     assert all("selection score" in path.read_text().lower() for path in tables)
 
 

@@ -1,7 +1,5 @@
 """The three kinds of network that a user can bring, without Ray."""
 
-import json
-import re
 import sys
 from pathlib import Path
 
@@ -17,19 +15,15 @@ import raygest as api
 from raygest.config import Recipe, load_recipe
 from raygest.errors import InputError
 from raygest.inference.predictor import Predictor
-from raygest.models.rehearsal import rehearse_network, rehearse_temporal
 from raygest.models.weights import initial_backbone, new_network
 from raygest.own_code import require_allowed, source_files
 from raygest.runs.inputs import prepare
 from raygest.tracking.connection import tracking_uri
 from tests.support.commands import raygest, raygest_json
 from tests.support.features import QUICK, add_features, write_ms_tcn
-from tests.support.servers import ROOT
+from tests.support.own_modules import EXAMPLE, OWN
 from tests.support.training import labels_at
-from tests.support.without_ray import run_evaluate, run_louo, run_train
-
-EXAMPLE = re.search(r"```python\n(.*?)```", (ROOT / "docs/extending.md").read_text(), re.S)[1]
-OWN = ["network=my_models:MotionNet", "temporal=my_models:Recurrent"]
+from tests.support.without_ray import run_evaluate, run_louo
 
 
 @pytest.fixture
@@ -56,7 +50,9 @@ def require_the_studys_labels(run, video, name, mode, **options):
     return outputs
 
 
-def test_the_manuals_module_learns_and_is_imported_only_if_allowed(without_ray, module, study, caplog):
+def test_the_manuals_module_learns_and_is_imported_only_if_allowed(
+    without_ray, module, study, caplog
+):
     assert len(EXAMPLE.splitlines()) <= 30
     longer = ["epochs=10", "snippets_per_epoch=192", "batch_size=32", "learning_rate=2e-2"]
     settings = [*OWN, *longer, "jitter=0", "mixup=0", "temporal_effort=0.2", "modes=lag"]
@@ -204,7 +200,7 @@ def test_feature_files_join_a_video_network(without_ray, study, tmp_path, monkey
 
 def test_ms_tcns_folders_train_and_predict_as_they_are(without_ray, tmp_path, home):
     folder = write_ms_tcn(tmp_path / "gtea")
-    done = run_louo(folder, QUICK, recipe=None, folds=["split1"])
+    done = run_louo(folder, [*QUICK, "temporal_effort=0.3"], recipe=None, folds=["split1"])
     assert "so the recipe is features" in done.said and not list(home.glob("frames/*.arrow"))
     assert done.scores["summary"]["offline"]["accuracy"] > 90
     run = api.open_run(done.folder)

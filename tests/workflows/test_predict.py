@@ -74,7 +74,7 @@ def test_a_stream_gives_the_offline_probabilities(folder, held_out, keys):
     if "network" in keys:
         model.network = new_network(model.recipe, 4)
     frames = list(video.decode(held_out, "A1"))[:100]
-    offline = model.predict_frames(iter(frames), ["window"])
+    offline, _ = model.predict_frames(iter(frames), ["window"])
     stream = model.stream(fps=15)
     updates = [stream.push(frame.picture) for frame in frames] + [stream.finish()]
     settled = [estimate for update in updates for estimate in update.newly_settled]
@@ -96,7 +96,7 @@ def test_a_stream_of_oblong_pixels_gives_the_offline_probabilities(folder, tmp_p
     model = api.load(folder)
     model.recipe = model.recipe.updated({"region": "centre"})  # Other regions are shares.
     path = write_numbered(tmp_path / "a.mp4", 5, 1365, fps=5, pixel_aspect=Fraction(1, 2))
-    outputs = model.predict_frames(video.decode(path, "a"), ["snippet"]).outputs
+    outputs = model.predict_frames(video.decode(path, "a"), ["snippet"])[0].outputs
     offline = pytest.approx(outputs.probabilities[:, :, -1], abs=1e-4)
 
     def streamed(**options):
@@ -271,7 +271,7 @@ def test_a_source_that_outruns_the_model_is_still_settled_whole(folder, held_out
     for update, skipped in predict_live(model, str(held_out), "snippet"):
         updates.append((update, skipped))
         time.sleep(0.2)
-    offline = model.predict_frames(video.decode(held_out, "A1"), ["snippet"])
+    offline, _ = model.predict_frames(video.decode(held_out, "A1"), ["snippet"])
     assert sum(skipped for _, skipped in updates) > len(offline.frames) / 2
     settled = [estimate.seconds for update, _ in updates for estimate in update.newly_settled]
     assert settled == offline.seconds.tolist()
@@ -296,7 +296,7 @@ def test_a_stream_url_is_followed(tmp_path):
         assert numbers == [0, 5, 10, 15, 20]
 
 
-def test_onnx_runtime_agrees_with_pytorch(folder, tmp_path):
+def test_onnx_runtime_agrees_with_pytorch(folder, trained, held_out, tmp_path):
     raygest("export", folder, tmp_path / "model.onnx")
     session, model = onnxruntime.InferenceSession(tmp_path / "model.onnx"), api.load(folder)
     facts = {
@@ -310,6 +310,12 @@ def test_onnx_runtime_agrees_with_pytorch(folder, tmp_path):
     frames = torch.randint(256, (3, 16, 24, 24, 3), dtype=torch.uint8)
     expected = model.network(IMAGENET(frames).permute(0, 4, 1, 2, 3)).softmax(1).detach().numpy()
     assert session.run(None, {"frames": frames.numpy()})[0] == pytest.approx(expected, abs=1e-4)
+    pipeline = onnxruntime.InferenceSession(tmp_path / "model.window.onnx")
+    stored = trained.test["A1"]
+    labels, _ = pipeline.run(
+        None, {"frames": np.stack([*stored.read(range(len(stored.frames)))])[::2]}
+    )
+    assert labels.tolist() == model.outputs(held_out).classes.tolist()
     assert "model.onnx: exists already" in raygest(
         "export", folder, tmp_path / "model.onnx", status=2
     )

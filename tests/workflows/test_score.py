@@ -23,6 +23,9 @@ def test_unlabelled_frames_are_left_out_and_no_label_is_special(files, idle):
     )
     expected = {"accuracy": 75, "average_f1": 100 * (3 / 4 + 4 / 5 + 2 / 3) / 3, "edit": 75}
     expected |= dict.fromkeys(("f1_10", "f1_25", "f1_50"), 600 / 7)
+    expected["precision"] = 100 * (3 / 4 + 2 / 3 + 1) / 3
+    expected["recall"] = 100 * (3 / 4 + 1 + 1 / 2) / 3
+    expected["jaccard"] = 100 * (3 / 5 + 2 / 3 + 1 / 2) / 3
     assert raygest_json("score", *files(truth, predicted))["summary"] == pytest.approx(expected)
 
 

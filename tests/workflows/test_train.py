@@ -1,8 +1,5 @@
 """`raygest train`: its splits, its validation, and what may not shape its model."""
 
-import json
-import shutil
-
 import numpy as np
 import pytest
 import torch
