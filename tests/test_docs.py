@@ -15,6 +15,7 @@ from raygest.cli import app
 from raygest.config import Recipe, load_recipe, recipe_names
 from raygest.space import read_space
 from tests.support.commands import raygest_process
+from tests.support.own_modules import EXAMPLE
 from tests.support.servers import ROOT
 from tests.support.training import TINY
 from tests.support.videos import write_numbered
@@ -42,6 +43,9 @@ def desk(manifest, tmp_path):
     (study / "manifest.csv").write_text("\n".join(Path(manifest).read_text().splitlines()[:3]))
     (tmp_path / "recipe.toml").write_text(TINY.to_toml())
     write_numbered(tmp_path / "clip.mp4", 40)
+    (tmp_path / "my_models.py").write_text(EXAMPLE)
+    (tmp_path / "new").mkdir()
+    write_numbered(tmp_path / "new/case.mp4", 50)
     for folder in ("truth", "predicted"):
         (tmp_path / folder).mkdir()
         shutil.copy(study / "A1.csv", tmp_path / folder)
@@ -93,22 +97,23 @@ def test_a_users_own_tuner(head, desk):
 
 @pytest.mark.slow
 def test_the_commands_run_in_the_order_of_the_manual(head, desk):
-    """Searches are left to their own tests, and the commands for JIGSAWS to those who have it."""
+    """Searches are left to their own tests, and the commands for public data to their owners."""
     variables = head.variables | {
         "RAYGEST_HOME": str(desk / "home"),
         "RAYGEST_RECIPE": str(desk / "recipe.toml"),
     }
     pages = [
         ROOT / "README.md",
-        *(ROOT / f"docs/{name}.md" for name in ("data", "recipes", "models", "reports")),
+        *(ROOT / f"docs/{name}.md" for name in ("data", "recipes", "models", "reports", "training", "extending")),
     ]
     for arguments in dict.fromkeys(
         tuple(arguments) for page in pages for arguments in commands(page)
     ):
-        if arguments[0] != "tune" and not any("Suturing" in argument for argument in arguments):
+        if arguments[0] != "tune" and not {"Suturing", "cholec80"} & set(arguments):
             raygest_process(*arguments, cwd=desk, env=variables)
-    program = blocks(ROOT / "docs/models.md", "python")[0]
-    subprocess.run([sys.executable, "-c", program], cwd=desk, env=variables, check=True)
+    for page in ("models", "python"):
+        program = blocks(ROOT / f"docs/{page}.md", "python")[0]
+        subprocess.run([sys.executable, "-c", program], cwd=desk, env=variables, check=True)
     assert all(
         (desk / name).exists()
         for name in ("knots.onnx", "subtitles/clip.vtt", "figures/scores.tex")
