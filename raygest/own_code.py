@@ -9,6 +9,7 @@ import site
 import sys
 import traceback
 from collections.abc import Collection, Iterable, Iterator
+from functools import cache
 from pathlib import Path
 
 from raygest.errors import InputError, one_line
@@ -109,14 +110,20 @@ def source_sha256(names: Iterable[str]) -> str:
     """A hash of the classes' source, so that the results of an earlier edit are never reused."""
     digest = hashlib.sha256()
     for path in source_files(names).values():
-        digest.update(path.read_bytes())
+        digest.update(first_content(path))
     return digest.hexdigest()
+
+
+@cache
+def first_content(path: Path) -> bytes:
+    """A source file as this process first saw it. A later edit is not what it has imported."""
+    return path.read_bytes()
 
 
 def imported_by(path: Path, package: str) -> Iterator[str]:
     """The absolute names that a file of a package imports. Some are not modules."""
     try:
-        tree = ast.parse(path.read_bytes())
+        tree = ast.parse(first_content(path))
     except SyntaxError:  # Importing it will say so.
         return
     for node in ast.walk(tree):

@@ -104,7 +104,10 @@ def test_the_commands_run_in_the_order_of_the_manual(head, desk):
     }
     pages = [
         ROOT / "README.md",
-        *(ROOT / f"docs/{name}.md" for name in ("data", "recipes", "models", "reports", "training", "extending")),
+        *(
+            ROOT / f"docs/{name}.md"
+            for name in ("data", "recipes", "models", "reports", "training", "extending")
+        ),
     ]
     for arguments in dict.fromkeys(
         tuple(arguments) for page in pages for arguments in commands(page)

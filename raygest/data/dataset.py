@@ -21,6 +21,7 @@ from raygest.text import counted, examples
 NO_FEATURES = FeatureUse()
 MAX_GESTURES = 1000
 SCRIPT_USERS = 3  # Segments that so many users have in common are a script, not one trial.
+SCRIPT_VIDEOS = 8  # The same where no users are named, and a trial may have several cameras.
 THREADS = max(8, min(32, os.cpu_count() or 1))
 
 
@@ -201,7 +202,10 @@ def _with_scripts_marked(recordings: list[Recording]) -> list[Recording]:
     for recording in recordings:
         for rhythm in recording.rhythms:
             users.setdefault(rhythm, set()).add(recording.user)
-    scripts = {rhythm for rhythm, its_users in users.items() if len(its_users) >= SCRIPT_USERS}
+    least = SCRIPT_USERS
+    if not all(recording.has_user for recording in recordings):
+        least = max(SCRIPT_USERS, min(SCRIPT_VIDEOS, len(recordings)))
+    scripts = {rhythm for rhythm, its_users in users.items() if len(its_users) >= least}
     return [replace(each, is_scripted=bool(each.rhythms & scripts)) for each in recordings]
 
 

@@ -71,34 +71,44 @@ def _text_of(location: str) -> str:
 
 
 def _table_in(text: str, location: str) -> np.ndarray:
-    """The rows of numbers below any titles and header, less a column that counts frames or time."""
+    """The rows of numbers below any titles and headers, less any column of frames or time."""
     lines = [
-        (number, line.replace('"', "").rstrip(",; \t\n"))
+        (number, line.replace('"', "").rstrip(",; \t\n\x1a"))
         for number, line in enumerate(io.StringIO(text, newline=None), 1)
-        if line.strip(',; \t\n"\x1a') and not line.startswith("#")
+        if line.strip(" \n\x1a") and not line.startswith("#")
     ]
-    if not lines:
+    filled = [line for line in lines if line[1]]
+    if not filled:
         return np.empty((0, 0))
-    separator = _separator_in(lines[len(lines) // 2][1])
-    numeric = (index for index, (_, line) in enumerate(lines) if _is_numeric(line, separator))
-    first = next(numeric, None)
+    separator = _separator_in(filled[len(filled) // 2][1])
+    is_data = (_is_data(_cells(line, separator)) for _, line in lines)
+    first = next((index for index, found in enumerate(is_data) if found), None)
     if first is None:
-        raise _fault_among(lines[-1:], separator, location)
-    header = _cells(lines[first - 1][1], separator) if first else []
-    rows = lines[first:]
-    width = len(_cells(rows[0][1], separator))
-    if len(header) == width and any(map(NUMBER.fullmatch, header)) and header[0]:
-        raise _fault_among(lines[first - 1 :], separator, location)  # It is a row with a flaw.
+        raise _fault_among(filled[-1:], separator, location)
+    # A row of empty cells between others is a frame without numbers, and is not skipped.
+    rows = lines[first : lines.index(filled[-1]) + 1]
+    written = [line if separator == "," else line.replace(",", ".") for _, line in rows]
+    if not all(written):
+        raise _fault_among(rows, separator, location)
     try:
-        written = [line if separator == "," else line.replace(",", ".") for _, line in rows]
         numbers = np.loadtxt(written, delimiter=separator, comments=None, ndmin=2)
     except ValueError:
         raise _fault_among(rows, separator, location) from None
-    if len(header) == width:
-        return numbers[:, [not COUNTER.fullmatch(heading(cell)) for cell in header]]
-    # pandas heads unnamed columns with their numbers.
-    has_numbered_header = width > 2 and np.array_equal(numbers[0], np.arange(width))
-    return numbers[1:] if has_numbered_header else numbers
+    is_kept = np.ones(numbers.shape[1], bool)
+    for header in (_cells(line, separator) for _, line in lines[:first]):
+        for column, cell in enumerate(header[: len(is_kept)]):
+            is_counter = COUNTER.fullmatch(heading(cell)) and (column == 0 or cell.strip())
+            if is_counter and len(header) > 1 and np.all(np.diff(numbers[:, column]) > 0):
+                is_kept[column] = False
+    return numbers[:, is_kept]
+
+
+def _is_data(cells: list[str]) -> bool:
+    """Whether a line begins the numbers, be it with gaps. pandas heads columns with 0, 1, 2."""
+    filled = [cell for cell in cells if cell]
+    is_numbered_header = len(filled) > 2 and filled == list(map(str, range(len(filled))))
+    numbers = sum(bool(NUMBER.fullmatch(cell)) for cell in filled)
+    return 2 * numbers > len(filled) and not is_numbered_header
 
 
 def _separator_in(line: str) -> str | None:
@@ -114,15 +124,11 @@ def _cells(line: str, separator: str | None) -> list[str]:
     return [cell.strip() for cell in line.split(separator)]
 
 
-def _is_numeric(line: str, separator: str | None) -> bool:
-    return all(map(NUMBER.fullmatch, _cells(line, separator)))
-
-
 def _fault_among(rows: Sequence[Line], separator: str | None, location: str) -> InputError:
     """The error for the first row that is not as many numbers as the first."""
     width = len(_cells(rows[0][1], separator))
     for number, line in rows:
-        cells = _cells(line, separator)
+        cells = _cells(line, separator) or [""]
         for column, cell in enumerate(cells, 1):
             if not NUMBER.fullmatch(cell):
                 found = f"{cell[:40]!r}, not a number" if cell else "empty"

@@ -171,12 +171,14 @@ def _tested(folds: list[Fold], folder: str, note: Callable[[str], None]) -> list
 
 
 def require_other_trials(fold: Fold) -> None:
-    """Refuses a fold that trains on another camera's video of a trial that it holds out."""
-    trained = {hashed: each for each in fold.train for hashed in each.trial_hashes}
-    for recording in fold.held_out:
-        shared = recording.trial_hashes.intersection(trained)
-        if shared:
-            raise InputError(
-                f"fold {fold.name}: holds out {recording.video}, "
-                f"but trains on {trained[min(shared)].video}, which shows the same trial"
-            )
+    """Refuses a fold that learns from another camera's video of a trial that it holds out."""
+    pairs = {"trains": (fold.train, fold.held_out), "validates": (fold.validation, fold.test)}
+    for use, (seen, held_out) in pairs.items():
+        by_hash = {hashed: each for each in seen for hashed in each.trial_hashes}
+        for recording in held_out:
+            shared = recording.trial_hashes.intersection(by_hash)
+            if shared:
+                raise InputError(
+                    f"fold {fold.name}: holds out {recording.video}, "
+                    f"but {use} on {by_hash[min(shared)].video}, which shows the same trial"
+                )

@@ -62,7 +62,12 @@ def calibration_fold(fold: Fold, inherited: Provenance) -> Fold | None:
         return None
     held_out = grouped_folds(new, CALIBRATION_GROUPS)[-1].test
     users = {recording.user for recording in held_out}
-    train = tuple(recording for recording in fold.train if recording.user not in users)
+    trials = frozenset().union(*(recording.trial_hashes for recording in held_out))
+    train = tuple(
+        recording
+        for recording in fold.train
+        if recording.user not in users and trials.isdisjoint(recording.trial_hashes)
+    )
     return Fold(CALIBRATION, train, held_out) if train else None
 
 

@@ -23,10 +23,16 @@ class Confidence:
             return np.zeros(len(rows), bool)
         return self.familiarity.unfamiliar(rows)
 
-    def adjusted(self, probabilities: np.ndarray, mode: str, unfamiliar: np.ndarray) -> np.ndarray:
-        """Calibrated probabilities [frames, gestures]. In an unfamiliar frame, all are alike."""
-        if mode in self.temperatures:
-            probabilities = tempered(probabilities, self.temperatures[mode])
-        if not unfamiliar.any():
+    def calibrated(self, probabilities: np.ndarray, mode: str) -> np.ndarray:
+        """A decoder's probabilities [frames, gestures], at the mode's temperature if it has one."""
+        if mode not in self.temperatures:
             return probabilities
-        return np.where(unfamiliar[:, None], 1 / probabilities.shape[1], probabilities)
+        return tempered(probabilities, self.temperatures[mode])
+
+
+def confidence_in(
+    classes: np.ndarray, probabilities: np.ndarray, unfamiliar: np.ndarray
+) -> np.ndarray:
+    """The probability of each frame's class, or for an unfamiliar frame that of a blind guess."""
+    own = probabilities[np.arange(len(classes)), classes]
+    return np.where(unfamiliar, 1 / probabilities.shape[1], own)

@@ -50,7 +50,9 @@ class Familiarity:
         rows = _some_channels(rows).astype(np.float64)
         mean = rows.mean(0)
         centred = rows - mean
-        unit = np.ones_like(mean) if are_pictures else centred.std(0) + 1e-3 * np.abs(mean) + 1e-9
+        unit = np.ones_like(mean)
+        if not are_pictures:  # The temporal model ignores a channel that never changed, too.
+            unit = np.where(np.ptp(rows, axis=0) > 0, centred.std(0), np.inf)
         scaled = centred / unit
         covariance = scaled.T @ scaled / len(rows) + LEAST_SPREAD**2 * np.eye(len(mean))
         whitening = np.linalg.inv(np.linalg.cholesky(covariance)) / unit

@@ -204,7 +204,7 @@ class Model:
             seconds=video.seconds[rows],
             frames=video.frames[rows],
             classes=classes[is_new],
-            probabilities=self.confidence.adjusted(probabilities[is_new], mode, unfamiliar),
+            probabilities=self.confidence.calibrated(probabilities[is_new], mode),
             features=video.outputs.features[rows].astype(np.float32, copy=False),
             unfamiliar=unfamiliar,
         )

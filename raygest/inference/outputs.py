@@ -13,6 +13,7 @@ from raygest.data.playback import Frame
 from raygest.data.sampling import Sample, Sampler
 from raygest.data.timeline import Timeline
 from raygest.decoding.decoder import Outputs
+from raygest.inference.confidence import confidence_in
 from raygest.inference.familiarity import appearance, thumbnail
 from raygest.inference.predictor import Predictor
 from raygest.metrics.scores import runs
@@ -68,8 +69,8 @@ class FrameOutputs:
 
     @property
     def confidence(self) -> np.ndarray:
-        """The probability of each row's gesture."""
-        return self.probabilities[np.arange(len(self.classes)), self.classes]
+        """The chance that each row's gesture is right."""
+        return confidence_in(self.classes, self.probabilities, self.unfamiliar)
 
     def segments(self, timeline: Timeline) -> list[Segment]:
         """The runs of equal labels. A segment's confidence is the mean over its rows."""

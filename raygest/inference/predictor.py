@@ -3,7 +3,7 @@
 import itertools
 import logging
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 
 import numpy as np
@@ -17,6 +17,7 @@ from raygest.device.hardware import Hardware, is_fault_of_path
 from raygest.device.upload import upload
 from raygest.errors import one_line
 from raygest.models.network import FrameNetwork
+from raygest.models.networks import NETWORKS
 
 # The pixels of all snippets in a batch. A CPU is fastest while the activations stay near the size
 # of its cache.
@@ -48,8 +49,11 @@ class Predictor:
         self.size = recipe.size
         self._normalisation = network.normalisation
         self._batch = batch or _batch_size(network, recipe, hardware)
+        # Others' networks may mix in fp32 tensors, so they run under autocast, as they trained.
+        self._autocasts = recipe.network not in NETWORKS
+        self._dtype = torch.float32 if self._autocasts else hardware.dtype
         with self._needing_memory():
-            self._network = network.sliding(recipe, hardware).to(hardware.device, hardware.dtype)
+            self._network = network.sliding(recipe, hardware).to(hardware.device, self._dtype)
         self._note = note
 
     def whole(
@@ -117,11 +121,12 @@ class Predictor:
         return self._forward(pixels=pixels)
 
     def _answers(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        logits, features = self._network(self._normalised(pixels))
+        with self._hardware.autocast() if self._autocasts else nullcontext():
+            logits, features = self._network(self._normalised(pixels))
         return logits.float().softmax(1), features.half()
 
     def _normalised(self, pixels: Tensor) -> Tensor:
-        return self._normalisation(pixels.to(self._hardware.device)).to(self._hardware.dtype)
+        return self._normalisation(pixels.to(self._hardware.device)).to(self._dtype)
 
     def _batches(self, pictures: Iterable[np.ndarray]) -> Iterator[dict[str, np.ndarray]]:
         source = _with_last_repeated(pictures, self.frames_ahead)

@@ -18,7 +18,7 @@ from raygest.decoding.modes import Labeller, Route
 from raygest.decoding.sequence_models import SequenceModels
 from raygest.device.graphs import WARM_UP_CALLS
 from raygest.errors import InputError
-from raygest.inference.confidence import Confidence
+from raygest.inference.confidence import Confidence, confidence_in
 from raygest.inference.familiarity import appearance, thumbnail
 from raygest.inference.predictor import Predictor
 
@@ -192,16 +192,17 @@ class _Estimator:
         return self._estimates(self._labeller.finish())
 
     def _estimates(self, labels: Labels) -> list[Estimate]:
+        expected = [self._unlabelled.popleft() for _ in labels.classes]
+        unfamiliar = np.array([is_unfamiliar for _, is_unfamiliar in expected], bool)
+        probabilities = self._confidence.calibrated(labels.probabilities, self._mode)
+        confidence = confidence_in(labels.classes, probabilities, unfamiliar)
         estimates = []
-        for gesture, own in zip(*labels, strict=True):
-            seconds, is_unfamiliar = self._unlabelled.popleft()
-            flags = np.array([is_unfamiliar])
-            (probabilities,) = self._confidence.adjusted(own[None], self._mode, flags)
+        for row, (seconds, is_unfamiliar) in enumerate(expected):
             self.newest = Estimate(
                 seconds=seconds,
-                label=self._gestures[gesture],
-                confidence=float(probabilities[gesture]),
-                probabilities=probabilities,
+                label=self._gestures[labels.classes[row]],
+                confidence=float(confidence[row]),
+                probabilities=probabilities[row],
                 unfamiliar=is_unfamiliar,
             )
             estimates.append(self.newest)

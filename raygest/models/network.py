@@ -1,7 +1,7 @@
 """What the rest of raygest needs to know of a frame network."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import ClassVar, Self
 
 import torch
@@ -137,6 +137,15 @@ class SlidingSnippets(SlidingNetwork):
         snippets = known.index_select(0, places.flatten()).unflatten(0, places.shape)
         features = self.network.features(snippets.transpose(1, 2))
         return self.network.classify(features), features
+
+
+def same_under_any_seed(build: Callable[[], Weights]) -> Weights:
+    """Those of a new network's tensors that are loaded or constant, and not drawn at random."""
+    torch.manual_seed(0)
+    first = build()
+    torch.manual_seed(1)
+    second = build()
+    return {name: tensor for name, tensor in first.items() if torch.equal(tensor, second[name])}
 
 
 def extend(recent: Tensor, new: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from raygest.config import TIMM, Recipe
 from raygest.device.hardware import Hardware
 from raygest.errors import InputError, one_line
-from raygest.models.network import FrameNetwork, Weights
+from raygest.models.network import FrameNetwork, Weights, same_under_any_seed
 from raygest.models.normalisation import Normalisation
 from raygest.models.ops.convolution import channels_last
 
@@ -68,23 +68,16 @@ def published_weights(recipe: Recipe) -> Weights:
 
 
 def weights_in(path: Path, recipe: Recipe) -> Weights:
-    """The backbone in a file of timm's own layout.
-
-    timm would leave missing tensors random, which shows when it loads the file under two seeds.
-    """
-    loaded = []
-    for seed in (0, 1):
-        torch.manual_seed(seed)
-        try:
-            source = {"file": str(path), "custom_load": False}
-            model = _create(recipe, pretrained=True, pretrained_cfg_overlay=source)
-        except Exception as error:
-            raise InputError(
-                f"{recipe.init}: the weights do not fit {recipe.network}: {one_line(error)}"
-            ) from None
-        loaded.append(_as_backbone(model))
-    first, second = loaded
-    return {name: tensor for name, tensor in first.items() if torch.equal(tensor, second[name])}
+    """The backbone in a file of timm's own layout, less what timm would silently leave random."""
+    source = {"file": str(path), "custom_load": False}
+    try:
+        return same_under_any_seed(
+            lambda: _as_backbone(_create(recipe, pretrained=True, pretrained_cfg_overlay=source))
+        )
+    except Exception as error:
+        raise InputError(
+            f"{recipe.init}: the weights do not fit {recipe.network}: {one_line(error)}"
+        ) from None
 
 
 def _create(recipe: Recipe, **options: Any) -> Any:

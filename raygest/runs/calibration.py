@@ -37,7 +37,11 @@ def reliabilities(unscored: Iterable[pa.Table], recordings: Sequence[Recording])
         chosen = labelled[:: max(1, len(labelled) // FRAMES_OF_A_VIDEO)]
         sample = rows.take(chosen)
         is_right = sample["predicted"].to_numpy() == truth[chosen]
-        video = Reliability.of(probabilities_in(sample), sample["confidence"].to_numpy(), is_right)
+        # No temperature changes a blind guess.
+        is_guess = sample["unfamiliar"].to_numpy()[:, None]
+        probabilities = probabilities_in(sample)
+        probabilities = np.where(is_guess, 1 / probabilities.shape[1], probabilities)
+        video = Reliability.of(probabilities, sample["confidence"].to_numpy(), is_right)
         parts.setdefault(keys["mode"], []).append(video)
     return {mode: Reliability.pooled(videos) for mode, videos in parts.items()}
 

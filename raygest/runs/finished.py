@@ -66,7 +66,7 @@ class FinishedRun:
         card = json.loads(storage.read_text(storage.join(model, "model.json")))
         probabilities = probabilities_in(rows)
         # A model is calibrated after its fold has predicted, but before it is evaluated.
-        if mode in card.get("temperatures", {}) and "files" not in self.results:
+        if mode in card.get("temperatures", {}) and self.results["settings"]["job"] != "evaluate":
             probabilities = tempered(probabilities, card["temperatures"][mode])
         seconds = pandas.Index(rows["seconds"].to_numpy(), name="seconds")
         return pandas.DataFrame(probabilities, seconds, card["gestures"])

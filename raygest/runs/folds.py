@@ -15,6 +15,7 @@ from raygest.data.provenance import Provenance
 from raygest.data.recording import Recording
 from raygest.data.store import StoredVideo
 from raygest.metrics.tables import VideoScores, score_sequences
+from raygest.own_code import source_sha256
 from raygest.runs.calibration import Reliabilities, reliabilities
 from raygest.runs.display import Display
 from raygest.runs.filling import fill_store, recordings_of, way_of_storing
@@ -77,6 +78,7 @@ class FoldRun:
             folder=self.folder,
             repeat=self.repeat,
             initial_weights=self.initial_weights,
+            code_sha256=source_sha256(self.recipe.own_classes),
         )
 
     def mlflow_run(self, recorder: Recorder) -> Run:

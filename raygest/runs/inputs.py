@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from pathlib import PurePath
 
 import torch
 
@@ -17,7 +18,7 @@ from raygest.decoding.modes import require_known, temporal_models
 from raygest.decoding.rl_agent import AGENT_TCN
 from raygest.errors import InputError, require_extra
 from raygest.inference.model_folder import read_network_weights
-from raygest.models.network import Weights
+from raygest.models.network import Weights, same_under_any_seed
 from raygest.models.networks import NETWORKS
 from raygest.models.rehearsal import rehearse_network, rehearse_temporal
 from raygest.models.weights import backbone_of, initial_backbone, new_network
@@ -77,6 +78,15 @@ def prepare(recipe: Recipe, folds: Sequence[Fold], workers: int) -> InitialWeigh
     location = storage.join(storage.home(), "weights", f"{checksum(backbone)}.safetensors")
     write_tensors(location, backbone)
     return InitialWeights(location, provenance)
+
+
+def initial_sha256(recipe: Recipe, weights: InitialWeights | None) -> str | None:
+    """A hash of the weights that a run starts from, even if the user's constructor loads them."""
+    if weights:
+        return PurePath(weights.location).stem
+    if recipe.network not in recipe.own_classes:
+        return None
+    return checksum(same_under_any_seed(lambda: new_network(recipe, 1).state_dict()))
 
 
 def weights_key(recipe: Recipe) -> str:

@@ -12,7 +12,7 @@ from pathlib import PurePath
 from typing import Any
 
 from raygest import storage
-from raygest.config import Recipe, load_recipe, parse_settings, recipe_for_network
+from raygest.config import OWN_CLASS, Recipe, load_recipe, parse_settings, recipe_for_network
 from raygest.decoding.modes import require_known
 from raygest.device.choice import is_cpu_only
 from raygest.device.hardware import has_usable_gpu
@@ -77,7 +77,8 @@ def recipe_choices(
     out = storage.absolute(out) if out else None
     earlier = _recipe_in(out) if out else None
     keys = parse_settings(settings)
-    allowed = [*allow_code, *(keys[key] for key in ("network", "temporal") if key in keys)]
+    named = [keys.get(key, "") for key in ("network", "temporal")]
+    allowed = [*allow_code, *filter(OWN_CLASS.fullmatch, named)]
     if earlier and not name:
         recipe = earlier.updated(keys, "--set")
         require_allowed(recipe.own_classes, allowed, str(out))

@@ -6,7 +6,6 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import PurePath
 from typing import Any
 
 from raygest.config import TIMM, Recipe
@@ -18,7 +17,13 @@ from raygest.own_code import source_sha256
 from raygest.runs.display import Display
 from raygest.runs.filling import recordings_of
 from raygest.runs.folder import RunFolder, claim, require_same_training
-from raygest.runs.inputs import for_dataset, is_synthetic, prepare, read_training_data
+from raygest.runs.inputs import (
+    for_dataset,
+    initial_sha256,
+    is_synthetic,
+    prepare,
+    read_training_data,
+)
 from raygest.runs.recipe_choice import RecipeChoice, choice_with_a_run, recipe_choices
 from raygest.tracking import registry
 from raygest.tracking.recorder import Recorder
@@ -126,7 +131,7 @@ def open_study(
             f"{recipe.init} does not record its users; make sure that none is held out here."
         )
     check(recipe, folds)
-    settings["init_sha256"] = PurePath(initial_weights.location).stem if initial_weights else None
+    settings["init_sha256"] = initial_sha256(recipe, initial_weights)
 
     folder = claim(study.out, choice.title, settings, fresh=study.fresh, say=display.say)
     with folder as run, display.log_to(run.name):

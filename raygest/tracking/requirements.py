@@ -14,7 +14,7 @@ from pathlib import Path, PurePath
 
 import raygest
 from raygest.config import TIMM, Recipe
-from raygest.own_code import imported_by, source_files
+from raygest.own_code import first_content, imported_by, source_files
 from raygest.text import as_csv
 
 # What predicting imports. Ray is not among them.
@@ -45,9 +45,9 @@ def write_wheel(recipe: Recipe, model_folder: str) -> None:
     """Puts the wheel that `requirements_of` names into an MLflow model's folder."""
     package = Path(raygest.__file__).parent
     paths = [path for path in package.rglob("*") if path.is_file() and path.suffix != ".pyc"]
-    files = {str(path.relative_to(package.parent)): path for path in paths}
-    files |= source_files(recipe.own_classes)
-    contents = {name: path.read_bytes() for name, path in sorted(files.items())}
+    contents = {str(path.relative_to(package.parent)): path.read_bytes() for path in sorted(paths)}
+    for name, path in source_files(recipe.own_classes).items():
+        contents[name] = first_content(path)
     info = f"raygest-{raygest.__version__}.dist-info"
     about = f"Metadata-Version: 2.1\nName: raygest\nVersion: {raygest.__version__}\n"
     contents |= {f"{info}/METADATA": about.encode(), f"{info}/WHEEL": WHEEL.encode()}

@@ -109,7 +109,7 @@ def _fit_frame_network(job: FoldJob, worker: Worker, reporter: Reporter) -> Fram
             f"batch_size={stage.batch_size} at size={stage.size}; "
             "lower one, or split the batch with --workers"
         )
-        validation = of_frame_network(job.validation, stage, hardware)
+        validation = of_frame_network(job.validation, stage, worker)
         checkpoints = _checkpoints(job, stage.network, reporter)
         with checkpoints, hardware.needing_memory_for(need):
             for progress in train(

@@ -21,6 +21,7 @@ from raygest.errors import InputError
 from raygest.metrics.scores import runs
 from raygest.models.networks import network_type
 from raygest.models.temporal import OnWindows, temporal_design
+from raygest.own_code import source_sha256
 
 # Costs are rough, and in training snippets of the 3D network at 112 px. They weigh the progress
 # bar, and decide whether compiling pays.
@@ -71,8 +72,17 @@ class FoldJob:
         folder: str,
         repeat: int = 0,
         initial_weights: InitialWeights | None = None,
+        code_sha256: str | None = None,
     ) -> "FoldJob":
-        """The job for a fold. `stored` has its videos, by their hashes."""
+        """The job for a fold. `stored` has its videos, by their hashes.
+
+        `code_sha256` is that of the user's own classes, as the run began with them.
+        """
+        if code_sha256 and code_sha256 != source_sha256(recipe.own_classes):
+            raise InputError(
+                f"{' and '.join(recipe.own_classes)}: the source changed during the run; "
+                "undo the edit to resume it, or repeat the command to start anew"
+            )
         gestures = gestures_of(fold.train)
         class_of = {gesture: number for number, gesture in enumerate(gestures)}
         class_of[UNLABELLED] = IGNORED

@@ -10,11 +10,11 @@ from torch import Tensor, nn
 from raygest.config import Recipe
 from raygest.data.framing import centre
 from raygest.data.plan import IGNORED, LabelledVideo
-from raygest.device.hardware import Hardware
 from raygest.metrics.scores import score
 from raygest.models.network import FrameNetwork
 from raygest.storage.tensors import below, prefixed, snapshot
 from raygest.training.curves import Curve
+from raygest.training.worker import Worker
 
 METRICS = ("accuracy", "average_f1")  # The first chooses the best weights.
 MOST_POINTS = 10
@@ -81,10 +81,9 @@ class Validation:
             self._best = below("best", saved)
 
 
-def of_frame_network(
-    videos: Sequence[LabelledVideo], recipe: Recipe, hardware: Hardware
-) -> Validation:
+def of_frame_network(videos: Sequence[LabelledVideo], recipe: Recipe, worker: Worker) -> Validation:
     """Scores an even sample of the labelled frames, small enough to cost little beside training."""
+    hardware = worker.hardware
     labelled = [np.flatnonzero(video.classes != IGNORED) for video in videos]
     wanted = min(MOST_SNIPPETS, max(64, recipe.steps * recipe.batch_size // (2 * MOST_POINTS)))
     stride = max(1, sum(map(len, labelled)) // wanted)
@@ -111,7 +110,8 @@ def of_frame_network(
             snippets = network.normalisation(pixels.to(hardware.device)).permute(0, 4, 1, 2, 3)
             with hardware.autocast():
                 classes.append(plain(snippets)[:, :, -1].argmax(1).cpu().numpy())
-        return np.concatenate(classes)
+        # All take the leader's answers, as rounding could make them keep different weights.
+        return worker.group.gather(np.concatenate(classes))[0]
 
     truth = np.array([video.classes[anchor] for video, anchor in anchors])
     return Validation(truth, classify, keeps_best=recipe.keep == "best")

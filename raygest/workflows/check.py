@@ -20,7 +20,7 @@ def check_data(data: str, recipe_keys: Mapping[str, Any]) -> tuple[Dataset, Reci
     _check_names(recipe)
     dataset = read_dataset(data, recipe.camera, recipe.decoder, features=FeatureUse.of(recipe))
     if dataset.has_only_features:
-        recipe = load_recipe("features")
+        recipe = recipe.updated({"network": "features"})
     if not dataset.has_users:
         dataset.notes.append(f"{dataset.location}: no user is given, so each video stands for one")
     try:

@@ -15,25 +15,19 @@ def export(name: str, file: str, mode: str | None, allow_code: Collection[str]) 
     """
     if not file.endswith(SUFFIX):
         raise InputError(f"{file}: the file's name must end in {SUFFIX}")
-    _require_free(file)
+    if storage.is_file(storage.absolute(file)):
+        raise InputError(f"{file}: exists already; remove it, or give another name")
     require_extra("onnx", "onnxscript", "raygest export")
     from raygest.inference.export import frame_network_as_onnx, pipeline_as_onnx
     from raygest.runs.models import load
 
     model = load(name, allow_code=allow_code)
     mode = model.choose_mode(mode)
-    graphs = {}
     pipeline = file
     if model.recipe.trains_network:
         pipeline = f"{file.removesuffix(SUFFIX)}.{mode}{SUFFIX}"
-        _require_free(pipeline)
-        graphs[file] = frame_network_as_onnx(model)
-    graphs[pipeline] = pipeline_as_onnx(model, mode)
-    for each, graph in graphs.items():
-        storage.write_bytes(storage.absolute(each), graph)
+    files = {storage.absolute(pipeline): pipeline_as_onnx(model, mode)}
+    if pipeline != file:
+        files[storage.absolute(file)] = frame_network_as_onnx(model)
+    storage.write_own(files)
     return {file: "the frame network alone", pipeline: f"the whole pipeline, in the mode {mode}"}
-
-
-def _require_free(file: str) -> None:
-    if storage.is_file(storage.absolute(file)):
-        raise InputError(f"{file}: exists already; remove it, or give another name")

@@ -34,6 +34,9 @@ def score_files(
     videos = {}
     for name, files in _pairs(truth, predicted, notes).items():
         true_labels, predicted_labels = (read_annotation(file, tier, fps=fps) for file in files)
+        if true_labels.is_uncorrected:
+            note = "the truth is a model's uncorrected prediction, so this is no accuracy"
+            first_files.setdefault(note, true_labels.location)
         videos[name] = _score_pair(true_labels, predicted_labels, fps)
         for each in (true_labels, predicted_labels):
             first_files = dict.fromkeys(each.notes, each.location) | first_files

@@ -75,6 +75,8 @@ def test_a_folder_goes_out_and_counts_only_once_it_is_corrected(trained, study, 
     assert [fold.name for fold in make_folds(dataset)] == ["B", "C", "D"]
     assert all("A1" in fold.members()["train"] for fold in make_folds(dataset))
 
+    assert "uncorrected prediction" in raygest("score", file, study / "A1.csv", "--fps=15")
+
     if form == "elan":
         document = pympi.Elan.Eaf(str(file))
         document.remove_annotation("gestures", 1)

@@ -13,11 +13,15 @@ from safetensors.torch import save_file
 
 import raygest as api
 from raygest.config import Recipe, load_recipe
+from raygest.data.dataset import read_dataset
+from raygest.data.folds import make_folds
+from raygest.device.hardware import Hardware
 from raygest.errors import InputError
 from raygest.inference.predictor import Predictor
 from raygest.models.weights import initial_backbone, new_network
-from raygest.own_code import require_allowed, source_files
-from raygest.runs.inputs import prepare
+from raygest.own_code import first_content, require_allowed, source_files
+from raygest.runs.folds import FoldRun
+from raygest.runs.inputs import initial_sha256, prepare
 from raygest.tracking.connection import tracking_uri
 from tests.support.commands import raygest, raygest_json
 from tests.support.features import QUICK, add_features, write_ms_tcn
@@ -71,11 +75,14 @@ def test_the_manuals_module_learns_and_is_imported_only_if_allowed(
         assert "--allow-code my_models" in raygest(*command, status=2)
     with pytest.raises(InputError, match="needs the code my_models:MotionNet"):
         run_louo(study, out="run", recipe=None)
+    with pytest.raises(InputError, match="needs the code my_models:Recurrent"):
+        run_louo(study, ["network=my_models"], out="run", recipe=None)
     raygest("report", "run")
     assert "my_models" not in sys.modules
     raygest("predict", "run/folds/A-0/model", study / "A1.mp4", "--allow-code=my_models")
 
     module.write_text(EXAMPLE.replace("nn.ReLU", "nn.GELU"))
+    first_content.cache_clear()  # As in a new process.
     with pytest.raises(InputError, match="code_sha256 differs"):
         run_louo(study, settings, out="run")
     api.load("run/folds/A-0/model", allow_code=["my_models"])
@@ -87,6 +94,41 @@ def test_allowing_covers_only_what_lies_within(allowed):
     require_allowed(["lab.nets:Net"], [allowed], "model")
     with pytest.raises(InputError, match="not imported unasked"):
         require_allowed(["laboratory.nets:Net"], [allowed, ""], "model")
+
+
+def test_an_edit_during_a_run_stops_it(module, manifest):
+    fold = make_folds(read_dataset(manifest))[0]
+    make_job = FoldRun("run", fold, 0, load_recipe("light", OWN), None).job_maker({})
+    module.write_text(EXAMPLE + "# Later")
+    first_content.cache_clear()  # As in a worker.
+    with pytest.raises(InputError, match="the source changed during the run"):
+        make_job()
+
+
+def test_weights_that_a_constructor_loads_belong_to_the_run(module):
+    loading = (
+        "self.head = nn.Linear(32, gestures)\n        self.body[0].bias.data = torch.load('w')"
+    )
+    module.write_text(
+        "import torch\n" + EXAMPLE.replace("self.head = nn.Linear(32, gestures)", loading)
+    )
+    hashes = []
+    for value in (1.0, 1.0, 2.0):
+        torch.save(torch.full([32], value), "w")
+        hashes.append(initial_sha256(load_recipe("light", OWN), None))
+    assert hashes[0] == hashes[1] != hashes[2]
+
+
+def test_a_module_that_mixes_in_fp32_predicts_in_half_precision(module):
+    module.write_text(EXAMPLE.replace("flatten(1, 2)", "flatten(1, 2).float()"))
+    recipe = load_recipe("light", [*OWN, "size=16"])
+    network = new_network(recipe, 3)
+    pictures = np.random.default_rng(0).integers(256, size=(4, 16, 16, 3), dtype=np.uint8)
+    half, full = (
+        Predictor(network, recipe, Hardware(torch.device("cpu"), dtype)).whole(pictures)
+        for dtype in (torch.bfloat16, torch.float32)
+    )
+    assert half.probabilities == pytest.approx(full.probabilities, abs=0.01)
 
 
 def test_the_source_takes_in_what_lies_beside_it(module):
@@ -200,9 +242,9 @@ def test_feature_files_join_a_video_network(without_ray, study, tmp_path, monkey
 
 def test_ms_tcns_folders_train_and_predict_as_they_are(without_ray, tmp_path, home):
     folder = write_ms_tcn(tmp_path / "gtea")
-    done = run_louo(folder, [*QUICK, "temporal_effort=0.3"], recipe=None, folds=["split1"])
+    done = run_louo(folder, [*QUICK, "modes=snippet,offline"], recipe=None, folds=["split1"])
     assert "so the recipe is features" in done.said and not list(home.glob("frames/*.arrow"))
-    assert done.scores["summary"]["offline"]["accuracy"] > 90
+    assert done.scores["summary"]["snippet"]["accuracy"] > 90
     run = api.open_run(done.folder)
     assert any("names no users" in note for note in run.notes)
     model = run.model("split1")
@@ -211,6 +253,9 @@ def test_ms_tcns_folders_train_and_predict_as_they_are(without_ray, tmp_path, ho
     assert labels_at(segments, rows.frame) == rows.predicted.tolist()
     assert (segments[-1].end_frame, segments[-1].end_seconds) == (305, pytest.approx(305 / 15))
     assert not any(segment.unfamiliar for segment in segments)
+    woken = np.load(folder / "features/v5.npy") + np.eye(6)[5][:, None]  # It had been constant.
+    np.save(tmp_path / "woken.npy", woken)
+    assert model.predict(tmp_path / "woken.npy", "offline") == segments
     np.save(tmp_path / "zeros.npy", np.zeros((50, 6)))
     assert all(segment.unfamiliar for segment in model.predict(tmp_path / "zeros.npy"))
     np.save(tmp_path / "narrow.npy", np.zeros((50, 5)))

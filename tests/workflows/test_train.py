@@ -12,6 +12,7 @@ from raygest.tracking.connection import connect
 from raygest.training.validation import Validation
 from tests.support.commands import raygest_json
 from tests.support.features import QUICK, add_features, set_column, write_ms_tcn
+from tests.support.videos import write_numbered
 from tests.support.without_ray import run_train
 
 SPLIT = {"A": "train", "B": "Training", "C": "val", "D": "test"}
@@ -55,6 +56,22 @@ def test_a_bad_split_is_refused(study, column, split, cause):
     set_column(study, "split", column)
     with pytest.raises(InputError, match=cause):
         split_of(study, split)
+
+
+@pytest.mark.parametrize(
+    ("sides", "use"),
+    [(("train", "train", "test"), "trains"), (("val", "val", "test"), "validates")],
+)
+def test_cameras_of_one_trial_stay_on_one_side_without_users_too(tmp_path, sides, use):
+    rows = ["video,annotation,split", "3.mp4,other.txt,train"]
+    rows += [f"{camera}.mp4,same.txt,{side}" for camera, side in enumerate(sides)]
+    (tmp_path / "manifest.csv").write_text("\n".join(rows))
+    (tmp_path / "same.txt").write_text("1 2 a\n3 5 b\n6 9 a\n10 14 b\n15 20 a")
+    (tmp_path / "other.txt").write_text("1 10 a\n11 20 b")
+    for camera in range(4):
+        write_numbered(tmp_path / f"{camera}.mp4", 20 + camera)
+    with pytest.raises(InputError, match=f"2.mp4, but {use} on .* which shows the same trial"):
+        split_of(tmp_path)
 
 
 def test_the_test_labels_change_nothing_in_the_model_and_nor_does_resuming(
