@@ -183,6 +183,11 @@ def _feature_notes(recordings: list[Recording]) -> Iterator[str]:
 
 def _feature_problems(recordings: list[Recording]) -> Iterator[str]:
     files = [each.features for each in recordings if each.features]
+    for file in files:
+        try:
+            file.require_order(files[0].headings, f"in {files[0].location}")
+        except InputError as error:
+            yield str(error)
     odd = [file for file in files if file.channels != files[0].channels]
     if odd:
         hint = (

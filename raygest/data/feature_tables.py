@@ -3,6 +3,7 @@
 import io
 import re
 from collections.abc import Sequence
+from itertools import compress
 from pathlib import PurePath
 
 import numpy as np
@@ -20,16 +21,18 @@ NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|[-+]?(nan|inf)", re
 # A column that counts rows or time would let a model learn when gestures happen.
 COUNTER = re.compile(r"|unnamed_0|index|frames?(_id|_index|_number)?|t|time(stamp)?(_\w+)?|seconds")
 
+Headings = tuple[str, ...]
 Line = tuple[int, str]
 """A line with its number."""
 
 
-def read_numbers(location: str) -> np.ndarray:
-    """A file's finite numbers in two dimensions, as the file lays them out."""
+def read_numbers(location: str) -> tuple[np.ndarray, Headings]:
+    """A file's finite numbers in two dimensions, as it lays them out, and any headings."""
+    headings: Headings = ()
     if PurePath(location).suffix.lower() == ".npy":
         numbers = _array_in(storage.read_bytes(location, MAX_BYTES), location)
     else:
-        numbers = _table_in(_text_of(location), location)
+        numbers, headings = _table_in(_text_of(location), location)
     with np.errstate(over="ignore"):
         numbers = numbers.astype(np.float32, copy=False)
     if numbers.size == 0:
@@ -41,7 +44,7 @@ def read_numbers(location: str) -> np.ndarray:
             f"{location}: row {row + 1}, column {column + 1} of its numbers is "
             f"{numbers[row, column]}; fill such gaps first"
         )
-    return numbers
+    return numbers, headings
 
 
 def _array_in(content: bytes, location: str) -> np.ndarray:
@@ -70,7 +73,7 @@ def _text_of(location: str) -> str:
     return sheets[0]
 
 
-def _table_in(text: str, location: str) -> np.ndarray:
+def _table_in(text: str, location: str) -> tuple[np.ndarray, Headings]:
     """The rows of numbers below any titles and headers, less any column of frames or time."""
     lines = [
         (number, line.replace('"', "").rstrip(",; \t\n\x1a"))
@@ -79,7 +82,7 @@ def _table_in(text: str, location: str) -> np.ndarray:
     ]
     filled = [line for line in lines if line[1]]
     if not filled:
-        return np.empty((0, 0))
+        return np.empty((0, 0)), ()
     separator = _separator_in(filled[len(filled) // 2][1])
     is_data = (_is_data(_cells(line, separator)) for _, line in lines)
     first = next((index for index, found in enumerate(is_data) if found), None)
@@ -95,12 +98,15 @@ def _table_in(text: str, location: str) -> np.ndarray:
     except ValueError:
         raise _fault_among(rows, separator, location) from None
     is_kept = np.ones(numbers.shape[1], bool)
-    for header in (_cells(line, separator) for _, line in lines[:first]):
+    headers = [_cells(line, separator) for _, line in lines[:first]]
+    for header in headers:
         for column, cell in enumerate(header[: len(is_kept)]):
             is_counter = COUNTER.fullmatch(heading(cell)) and (column == 0 or cell.strip())
             if is_counter and len(header) > 1 and np.all(np.diff(numbers[:, column]) > 0):
                 is_kept[column] = False
-    return numbers[:, is_kept]
+    whole = [header for header in headers if len(header) == len(is_kept)]
+    headings = compress(whole[0], is_kept) if whole else ()
+    return numbers[:, is_kept], tuple(map(heading, headings))
 
 
 def _is_data(cells: list[str]) -> bool:

@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from raygest.config import Recipe
-from raygest.data.feature_tables import MAX_CHANNELS, read_numbers
+from raygest.data.feature_tables import MAX_CHANNELS, Headings, read_numbers
 from raygest.data.inspection import Inspection
 from raygest.data.sampling import SLACK_SECONDS
 from raygest.data.timeline import Timeline
@@ -30,6 +30,8 @@ class FeatureUse:
     """The rate of the files that a model was trained on."""
     channels: int | None = None
     """The numbers that a model takes for each frame."""
+    headings: Headings = ()
+    """Those of the files that a model was trained on."""
 
     @classmethod
     def of(cls, recipe: Recipe) -> "FeatureUse":
@@ -63,6 +65,12 @@ class FeatureFile:
     """The time of each row."""
     lacking: int = 0
     """The rows by which it ends before its video. It is -1 if it has one too many."""
+    headings: Headings = ()
+
+    def require_order(self, headings: Headings, whose: str) -> None:
+        """Refuses a file that has these headings in another order."""
+        if self.headings != headings and sorted(self.headings) == sorted(headings):
+            raise InputError(f"{self.location}: its columns are in another order than {whose}")
 
     @property
     def end_seconds(self) -> float:
@@ -77,7 +85,7 @@ class FeatureFile:
 
     def at(self, seconds: np.ndarray) -> np.ndarray:
         """[moments, channels]: the newest row at each, of the very numbers that were checked."""
-        numbers = read_numbers(self.location)
+        numbers, _ = read_numbers(self.location)
         values = numbers.T if self.is_transposed else numbers
         if _sha256(values) != self.sha256:
             raise InputError(f"{self.location}: the file changed after it was checked")
@@ -105,16 +113,16 @@ class FeatureFile:
 def without_video(
     location: str,
     fps: float,
+    use: FeatureUse,
     *,
-    channels: int | None = None,
     expected_rows: float | None = None,
     is_transposed: bool = False,
 ) -> FeatureFile:
     """A file whose rows are the frames. It is turned round if only that fits what is known."""
-    numbers = read_numbers(location)
-    ways = _ways_round(location, numbers, channels, first=is_transposed)
+    numbers, headings = read_numbers(location)
+    ways = _ways_round(location, numbers, use.channels, first=is_transposed)
     fitting = [way for way in ways if abs(numbers.shape[way] - (expected_rows or -2)) <= 1]
-    return _at_rate(location, numbers, fps, is_transposed=(fitting or ways)[0])
+    return _at_rate(location, numbers, headings, fps, use, is_transposed=(fitting or ways)[0])
 
 
 def beside_video(
@@ -122,11 +130,11 @@ def beside_video(
     video: str,
     timeline: Timeline,
     rates: Sequence[float | None],
-    channels: int | None = None,
+    use: FeatureUse,
 ) -> FeatureFile:
     """A file on a video's timeline, at the first of `FeatureUse.rates` that its length fits."""
-    numbers = read_numbers(location)
-    ways = _ways_round(location, numbers, channels)
+    numbers, headings = read_numbers(location)
+    ways = _ways_round(location, numbers, use.channels)
     misfits = {
         (way, rate): _rows_due(timeline, rate) - numbers.shape[way]
         for way in ways
@@ -135,9 +143,9 @@ def beside_video(
     for (way, rate), lacking in sorted(misfits.items(), key=lambda misfit: abs(misfit[1])):
         fps = rate or timeline.fps
         # Channels must not pass for frames by chance, so only rows may fall short.
-        most_lacking = 1 if way and not channels else max(1, SHORTFALL_SECONDS * fps)
+        most_lacking = 1 if way and not use.channels else max(1, SHORTFALL_SECONDS * fps)
         if -1 <= lacking <= most_lacking:
-            alone = _at_rate(location, numbers, fps, is_transposed=way)
+            alone = _at_rate(location, numbers, headings, fps, use, is_transposed=way)
             return replace(_on_timeline(alone, timeline, rate), lacking=lacking)
     due = _rows_due(timeline, rates[0])
     needs = f"needs {due} at {rates[0]:g} a second" if rates[0] else f"has {due} frames"
@@ -160,13 +168,21 @@ def _ways_round(
     return ways
 
 
-def _at_rate(location: str, numbers: np.ndarray, fps: float, *, is_transposed: bool) -> FeatureFile:
+def _at_rate(
+    location: str,
+    numbers: np.ndarray,
+    headings: Headings,
+    fps: float,
+    use: FeatureUse,
+    *,
+    is_transposed: bool,
+) -> FeatureFile:
     values = numbers.T if is_transposed else numbers
     rows, channels = values.shape
     if channels > MAX_CHANNELS:
         raise InputError(f"{location}: past the limit of {MAX_CHANNELS:,} channels")
     frames = np.arange(rows)
-    return FeatureFile(
+    file = FeatureFile(
         location=location,
         sha256=_sha256(values),
         channels=channels,
@@ -174,7 +190,10 @@ def _at_rate(location: str, numbers: np.ndarray, fps: float, *, is_transposed: b
         fps=fps,
         frames=frames,
         seconds=frames / fps,
+        headings=headings,
     )
+    file.require_order(use.headings, "those that the model trained on")
+    return file
 
 
 def _rows_due(timeline: Timeline, rate: float | None) -> int:

@@ -47,7 +47,7 @@ def _with_video(
     if not entry.features:
         return _recording(entry, inspection, annotation, None)
     rates = use.rates(entry.features_fps, of_labels=entry.fps)
-    file = beside_video(entry.features, entry.video, inspection, rates, use.channels)
+    file = beside_video(entry.features, entry.video, inspection, rates, use)
     if annotation and file.lacking > 1:
         is_after = inspection.seconds >= file.end_seconds - 0.5 / inspection.fps
         if np.any(labels_on(annotation, inspection)[is_after] != UNLABELLED):
@@ -74,7 +74,7 @@ def _without_video(
     file = without_video(
         entry.video,
         fps,
-        channels=use.channels,
+        use,
         expected_rows=expected_rows,
         is_transposed=entry.is_transposed,
     )

@@ -46,6 +46,7 @@ class TrainingFiles(NamedTuple):
 
     channels: int
     fps: float
+    headings: Sequence[str] = ()
 
 
 @dataclass(eq=False, repr=False)
@@ -138,8 +139,9 @@ class Model:
         """The feature files that it needs."""
         if self.training_files is None:
             return FeatureUse()
-        channels, fps = self.training_files
-        return replace(FeatureUse.of(self.recipe), usual_fps=fps, channels=channels)
+        channels, fps, headings = self.training_files
+        use = FeatureUse.of(self.recipe)
+        return replace(use, usual_fps=fps, channels=channels, headings=tuple(headings))
 
     def read_video(
         self,
@@ -154,7 +156,7 @@ class Model:
         name = os.fspath(video)
         if not self.recipe.reads_video:
             location = storage.absolute(features or video)
-            file = without_video(location, use.usual_fps or 0, channels=use.channels)
+            file = without_video(location, use.usual_fps or 0, use)
             if file.end_seconds > max_seconds:
                 raise InputError(f"{name}: longer than the limit of {clock(max_seconds)[:-4]}")
             return self.read_features(file)
@@ -166,7 +168,7 @@ class Model:
             outputs, timeline = self.predict_frames(frames, modes)
         if features:
             location = storage.absolute(features)
-            file = beside_video(location, name, timeline, use.rates(), use.channels)
+            file = beside_video(location, name, timeline, use.rates(), use)
             outputs = joined_with(outputs, file)
         return outputs, timeline
 

@@ -238,7 +238,8 @@ def _training_files(job: FoldJob) -> TrainingFiles | None:
     files = [video.stored.features for video in job.train if video.stored.features]
     if not job.recipe.reads_feature_files:
         return None
-    return TrainingFiles(files[0].channels, statistics.median_low(file.fps for file in files))
+    fps = statistics.median_low(file.fps for file in files)
+    return TrainingFiles(files[0].channels, fps, files[0].headings)
 
 
 def _write_predictions(job: FoldJob, model: Model, outputs: Sequence[Outputs]) -> None:

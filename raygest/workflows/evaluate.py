@@ -24,7 +24,7 @@ from raygest.inference.writers import as_spreadsheet
 from raygest.metrics.scores import headline_mode
 from raygest.metrics.tables import score_sequences
 from raygest.own_code import source_sha256
-from raygest.report import tables
+from raygest.report import table_formats, tables
 from raygest.runs.calibration import as_predicted, reliabilities
 from raygest.runs.display import Display
 from raygest.runs.evaluated import EvaluatedVideos
@@ -201,7 +201,7 @@ def _pool(
     ranking = videos.to_correct(unlabelled, headline_mode(model.recipe.modes))
     storage.remove(videos.run.path(TO_CORRECT))
     if ranking:
-        text = tables.as_spreadsheet(tables.to_correct(ranking))
+        text = table_formats.as_spreadsheet(tables.to_correct(ranking))
         storage.write_bytes(videos.run.path(TO_CORRECT), text.encode())
     reliability = reliabilities(_unscored(videos, by_new_users), by_new_users)
     results = {

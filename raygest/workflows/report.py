@@ -8,7 +8,8 @@ from raygest import storage
 from raygest.errors import InputError
 from raygest.report.findings import Findings
 from raygest.report.page import figures_of, render
-from raygest.report.tables import WRITERS, tables_of
+from raygest.report.table_formats import WRITERS
+from raygest.report.tables import tables_of
 from raygest.runs.folder import PREDICTIONS, REPORT, read_results
 
 

@@ -40,7 +40,7 @@ NUMBERS = [[0.5, -1.25, 3], [2, 1e-3, -4], [7, 8, 9.5]]
 )
 def test_tables_as_they_are_saved(text, tmp_path):
     (tmp_path / "a.csv").write_text(text, newline="")
-    assert read_numbers(str(tmp_path / "a.csv")) == pytest.approx(np.array(NUMBERS))
+    assert read_numbers(str(tmp_path / "a.csv"))[0] == pytest.approx(np.array(NUMBERS))
 
 
 @given(
@@ -50,7 +50,7 @@ def test_tables_as_they_are_saved(text, tmp_path):
 def test_any_numbers_come_back(numbers, separator, tmp_path_factory):
     path = tmp_path_factory.getbasetemp() / "numbers.txt"
     np.savetxt(path, numbers, delimiter=separator)
-    assert np.array_equal(read_numbers(str(path)), numbers)
+    assert np.array_equal(read_numbers(str(path))[0], numbers)
 
 
 @pytest.mark.parametrize(
@@ -136,6 +136,20 @@ def test_files_must_be_there_differ_and_agree_in_their_channels(study):
     manifest.write_text(manifest.read_text().replace("B1.npy", ""))
     assert "'B1': no feature file" in raygest("check", study, status=2)
     assert "No problems" in raygest("check", study, "--set=features=none")
+
+
+def test_columns_in_another_order_are_refused(study):
+    add_features(study)
+    for user in "ABCD":
+        table = pandas.DataFrame(np.load(study / f"{user}1.npy"), columns=list("uvwxyz"))
+        table = table[list("vuwxyz")] if user == "C" else table
+        table.to_excel(study / f"{user}1.xlsx") if user == "B" else table.to_csv(
+            study / f"{user}1.tsv", sep="\t"
+        )
+    manifest = study / "manifest.csv"
+    manifest.write_text(manifest.read_text().replace("B1.npy", "B1.xlsx").replace(".npy", ".tsv"))
+    (problem,) = raygest_json("check", study, status=2)["problems"]
+    assert "C1.tsv: its columns are in another order than in" in problem
 
 
 def test_without_a_video_times_need_a_rate(study):
