@@ -30,8 +30,8 @@ SECONDS = 150
 CHANNELS = 2048
 KINDS = {
     "own module": ("light", {"network": "my_models:MotionNet", "features": "none"}),
-    "timm": ("timm", {"features": "none", "epochs": 4}),
-    "timm, frozen": ("timm", {"features": "none", "frozen": True, "size": 224}),
+    "timm": ("timm", {"features": "none", "epochs": 2}),
+    "timm, frozen": ("timm", {"features": "none", "frozen": True}),
     "features": ("features", {}),
 }
 

@@ -84,6 +84,8 @@ def train(
 def _run(
     job: str, study: dict[str, Any], settings: Mapping[str, Any], verbose: bool
 ) -> FinishedRun:
+    if not isinstance(settings, Mapping):
+        raise InputError(f"settings is {settings!r}, but should be like {{'epochs': 2}}")
     study["settings"] = [f"{key}={_as_setting(value)}" for key, value in settings.items()]
     check_recipe(study["recipe"] and os.fspath(study["recipe"]), study["settings"])
     for key in ("repeats", "workers"):

@@ -1,6 +1,7 @@
 """The user's own modules, which a recipe names as `package.module:Class`."""
 
 import ast
+import difflib
 import hashlib
 import importlib
 import importlib.util
@@ -20,6 +21,8 @@ ALLOWED = "RAYGEST_ALLOW_CODE"
 def import_class[Base](name: str, base: type[Base]) -> type[Base]:
     """The subclass of `base` with this name. Its module may lie in the working directory."""
     module_name, _, class_name = name.partition(":")
+    if module_name.endswith(".py"):
+        raise InputError(f"{name}: name the module without .py")
     top_level_path(name)
     try:
         module = importlib.import_module(module_name)
@@ -29,7 +32,9 @@ def import_class[Base](name: str, base: type[Base]) -> type[Base]:
         ) from None
     found = getattr(module, class_name, None)
     if not isinstance(found, type):
-        raise InputError(f"{name}: {module.__file__} has no class {class_name}")
+        close = difflib.get_close_matches(class_name, dir(module), n=1)
+        hint = f" (did you mean {close[0]}?)" if close else ""
+        raise InputError(f"{name}: {module.__file__} has no class {class_name}{hint}")
     if not issubclass(found, base):
         raise InputError(f"{name}: the class must be a subclass of raygest.{base.__name__}")
     return found

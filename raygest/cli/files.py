@@ -45,6 +45,10 @@ def _print_contents(dataset: "Dataset", description: dict[str, Any]) -> None:
     print(totals.format_map(description))
     print(f"Users: {', '.join(description['users']) or 'not given'}")
     print(f"Gestures: {', '.join(dataset.gestures)}")
+    if description["feature_channels"]:
+        rates = sorted({each.features.fps for each in dataset.recordings if each.features})
+        rate = " to ".join(dict.fromkeys(f"{each:.4g}" for each in (rates[0], rates[-1])))
+        print(f"Feature files: {description['feature_channels']} channels, {rate} rows a second")
 
 
 def score(

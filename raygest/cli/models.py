@@ -64,7 +64,7 @@ def predict(
 
     loaded = load(model, allow_code=allow_code or ())
     if not live:
-        found = find_videos(loaded, videos)
+        found = find_videos(videos, are_feature_files=not (loaded.recipe.reads_video or features))
         _check_options(len(found), form=form, out=out, overlay=overlay, live=live)
         outcomes = predict_files(
             loaded, found, mode=mode, features=features, form=form, out=out, overlay=overlay

@@ -177,12 +177,13 @@ class Terminal(Display):
         from raygest.tracking.connection import shown_uri
 
         if results["summary"]:
-            self._console.print(score_table("Mode", results["summary"]))
+            first = "Test" if results["settings"]["job"] == "train" else "Mode"
+            self._console.print(score_table(first, results["summary"]))
             calibration = results.get("calibration", {})
             rows = {
                 mode: row | calibration.get(mode, {}) for mode, row in results["summary"].items()
             }
-            self._console.print(score_table("Mode", rows, PHASE_TITLES | CALIBRATION_TITLES))
+            self._console.print(score_table(first, rows, PHASE_TITLES | CALIBRATION_TITLES))
         for note in notes_on(results):
             self.say(note)
         for key, title in SCORED_APART.items():

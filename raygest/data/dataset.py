@@ -185,7 +185,7 @@ def _feature_problems(recordings: list[Recording]) -> Iterator[str]:
     files = [each.features for each in recordings if each.features]
     for file in files:
         try:
-            file.require_order(files[0].headings, f"in {files[0].location}")
+            file.require_headings(files[0].headings, files[0].location)
         except InputError as error:
             yield str(error)
     odd = [file for file in files if file.channels != files[0].channels]

@@ -5,15 +5,18 @@ import re
 from collections.abc import Sequence
 from itertools import compress
 from pathlib import PurePath
+from typing import NamedTuple
 
 import numpy as np
 
 from raygest import storage
 from raygest.data import workbook
+from raygest.data.annotations.matching import VIDEO_SUFFIXES
 from raygest.data.tables import heading
 from raygest.errors import InputError
 
 SUFFIXES = (".npy", ".csv", ".tsv", ".txt", *workbook.SUFFIXES)
+OTHER_ARRAYS = (".npz", ".pt", ".pth", ".pkl", ".mat", ".h5", ".hdf5", ".parquet")
 MAX_BYTES = 4 << 30
 MAX_TEXT_BYTES = 512 << 20
 MAX_CHANNELS = 65_536
@@ -21,30 +24,48 @@ NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|[-+]?(nan|inf)", re
 # A column that counts rows or time would let a model learn when gestures happen.
 COUNTER = re.compile(r"|unnamed_0|index|frames?(_id|_index|_number)?|t|time(stamp)?(_\w+)?|seconds")
 
+SECONDS = ("seconds", "time_s", "time_sec", "time_seconds")
+LABELS = ("label", "labels", "gesture", "class", "target")
+
 Headings = tuple[str, ...]
 Line = tuple[int, str]
 """A line with its number."""
 
 
-def read_numbers(location: str) -> tuple[np.ndarray, Headings]:
-    """A file's finite numbers in two dimensions, as it lays them out, and any headings."""
+class Numbers(NamedTuple):
+    """What a feature file holds."""
+
+    values: np.ndarray
+    """In two dimensions, as the file lays them out."""
     headings: Headings = ()
-    if PurePath(location).suffix.lower() == ".npy":
-        numbers = _array_in(storage.read_bytes(location, MAX_BYTES), location)
+    fps: float | None = None
+    """Rows in a second, if a column of seconds shows that."""
+
+
+def read_numbers(location: str) -> Numbers:
+    """A file's numbers, all of which must be finite."""
+    suffix = PurePath(location).suffix.lower()
+    if suffix in (*VIDEO_SUFFIXES, *OTHER_ARRAYS):
+        raise InputError(f"{location}: expected a feature file, as .npy or a table of numbers")
+    if suffix == ".npy":
+        numbers = Numbers(_array_in(storage.read_bytes(location, MAX_BYTES), location))
     else:
-        numbers, headings = _table_in(_text_of(location), location)
+        numbers = _table_in(_text_of(location), location)
     with np.errstate(over="ignore"):
-        numbers = numbers.astype(np.float32, copy=False)
-    if numbers.size == 0:
+        values = numbers.values.astype(np.float32, copy=False)
+    if values.size == 0:
         raise InputError(f"{location}: holds no numbers")
-    is_finite = np.isfinite(numbers)
+    is_finite = np.isfinite(values)
     if not is_finite.all():
-        row, column = np.unravel_index(is_finite.argmin(), numbers.shape)
+        row, column = np.unravel_index(is_finite.argmin(), values.shape)
         raise InputError(
             f"{location}: row {row + 1}, column {column + 1} of its numbers is "
-            f"{numbers[row, column]}; fill such gaps first"
+            f"{values[row, column]}; fill such gaps first"
         )
-    return numbers, headings
+    telling = [name for name in numbers.headings if name in LABELS]
+    if telling:
+        raise InputError(f"{location}: its column {telling[0]!r} looks like the labels; remove it")
+    return numbers._replace(values=values)
 
 
 def _array_in(content: bytes, location: str) -> np.ndarray:
@@ -73,8 +94,8 @@ def _text_of(location: str) -> str:
     return sheets[0]
 
 
-def _table_in(text: str, location: str) -> tuple[np.ndarray, Headings]:
-    """The rows of numbers below any titles and headers, less any column of frames or time."""
+def _table_in(text: str, location: str) -> Numbers:
+    """The rows of numbers below any titles and headers."""
     lines = [
         (number, line.replace('"', "").rstrip(",; \t\n\x1a"))
         for number, line in enumerate(io.StringIO(text, newline=None), 1)
@@ -82,7 +103,7 @@ def _table_in(text: str, location: str) -> tuple[np.ndarray, Headings]:
     ]
     filled = [line for line in lines if line[1]]
     if not filled:
-        return np.empty((0, 0)), ()
+        return Numbers(np.empty((0, 0)))
     separator = _separator_in(filled[len(filled) // 2][1])
     is_data = (_is_data(_cells(line, separator)) for _, line in lines)
     first = next((index for index, found in enumerate(is_data) if found), None)
@@ -97,16 +118,24 @@ def _table_in(text: str, location: str) -> tuple[np.ndarray, Headings]:
         numbers = np.loadtxt(written, delimiter=separator, comments=None, ndmin=2)
     except ValueError:
         raise _fault_among(rows, separator, location) from None
-    is_kept = np.ones(numbers.shape[1], bool)
-    headers = [_cells(line, separator) for _, line in lines[:first]]
-    for header in headers:
-        for column, cell in enumerate(header[: len(is_kept)]):
+    return _under_headers(numbers, [_cells(line, separator) for _, line in lines[:first]])
+
+
+def _under_headers(values: np.ndarray, headers: list[list[str]]) -> Numbers:
+    """A table's channels, without the rising columns that are headed as frames or time."""
+    rows, width = values.shape
+    is_kept = np.ones(width, bool)
+    fps = None
+    for header in filter(lambda header: len(header) > 1, headers):
+        for column, cell in enumerate(header[:width]):
             is_counter = COUNTER.fullmatch(heading(cell)) and (column == 0 or cell.strip())
-            if is_counter and len(header) > 1 and np.all(np.diff(numbers[:, column]) > 0):
+            if is_counter and np.all(np.diff(values[:, column]) > 0):
                 is_kept[column] = False
-    whole = [header for header in headers if len(header) == len(is_kept)]
+                if heading(cell) in SECONDS and rows > 1:
+                    fps = round(float((rows - 1) / np.ptp(values[:, column])), 3)
+    whole = [header for header in headers if len(header) == width]
     headings = compress(whole[0], is_kept) if whole else ()
-    return numbers[:, is_kept], tuple(map(heading, headings))
+    return Numbers(values[:, is_kept], tuple(map(heading, headings)), fps)
 
 
 def _is_data(cells: list[str]) -> bool:

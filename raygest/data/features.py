@@ -1,6 +1,7 @@
 """A feature file, laid on its video's timeline. One whose length does not fit is refused."""
 
 import hashlib
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -8,7 +9,7 @@ from typing import Literal
 import numpy as np
 
 from raygest.config import Recipe
-from raygest.data.feature_tables import MAX_CHANNELS, Headings, read_numbers
+from raygest.data.feature_tables import MAX_CHANNELS, Headings, Numbers, read_numbers
 from raygest.data.inspection import Inspection
 from raygest.data.sampling import SLACK_SECONDS
 from raygest.data.timeline import Timeline
@@ -16,6 +17,7 @@ from raygest.errors import InputError
 
 # Recorders stop a moment apart: JIGSAWS's videos have up to 17 frames more than its kinematics.
 SHORTFALL_SECONDS = 1
+SAME_RATE = 0.01  # The share by which rounded times may put a rate off.
 RATE_HINT = "give the rate of its rows as `features_fps`, in the manifest or the recipe"
 
 
@@ -67,10 +69,13 @@ class FeatureFile:
     """The rows by which it ends before its video. It is -1 if it has one too many."""
     headings: Headings = ()
 
-    def require_order(self, headings: Headings, whose: str) -> None:
-        """Refuses a file that has these headings in another order."""
-        if self.headings != headings and sorted(self.headings) == sorted(headings):
-            raise InputError(f"{self.location}: its columns are in another order than {whose}")
+    def require_headings(self, headings: Headings, whose: str) -> None:
+        """Refuses a file whose columns are headed otherwise. Those without headings pass."""
+        for own, expected in zip(self.headings, headings, strict=False):
+            if own != expected:
+                raise InputError(
+                    f"{self.location}: has the column {own!r} instead of {expected!r} in {whose}"
+                )
 
     @property
     def end_seconds(self) -> float:
@@ -85,7 +90,7 @@ class FeatureFile:
 
     def at(self, seconds: np.ndarray) -> np.ndarray:
         """[moments, channels]: the newest row at each, of the very numbers that were checked."""
-        numbers, _ = read_numbers(self.location)
+        numbers = read_numbers(self.location).values
         values = numbers.T if self.is_transposed else numbers
         if _sha256(values) != self.sha256:
             raise InputError(f"{self.location}: the file changed after it was checked")
@@ -112,6 +117,7 @@ class FeatureFile:
 
 def without_video(
     location: str,
+    numbers: Numbers,
     fps: float,
     use: FeatureUse,
     *,
@@ -119,68 +125,67 @@ def without_video(
     is_transposed: bool = False,
 ) -> FeatureFile:
     """A file whose rows are the frames. It is turned round if only that fits what is known."""
-    numbers, headings = read_numbers(location)
-    ways = _ways_round(location, numbers, use.channels, first=is_transposed)
-    fitting = [way for way in ways if abs(numbers.shape[way] - (expected_rows or -2)) <= 1]
-    return _at_rate(location, numbers, headings, fps, use, is_transposed=(fitting or ways)[0])
+    shape = numbers.values.shape
+    ways = _ways_round(location, shape, use.channels, first=is_transposed)
+    fitting = [way for way in ways if expected_rows and abs(shape[way] - expected_rows) <= 1]
+    return _at_rate(location, numbers, fps, use, is_transposed=(fitting or ways)[0])
 
 
 def beside_video(
-    location: str,
-    video: str,
-    timeline: Timeline,
-    rates: Sequence[float | None],
-    use: FeatureUse,
+    location: str, video: str, timeline: Timeline, rates: Sequence[float | None], use: FeatureUse
 ) -> FeatureFile:
-    """A file on a video's timeline, at the first of `FeatureUse.rates` that its length fits."""
-    numbers, headings = read_numbers(location)
-    ways = _ways_round(location, numbers, use.channels)
+    """A file on a video's timeline, at the rate that fits best: its own, or one of `rates`."""
+    numbers = read_numbers(location)
+    shape = numbers.values.shape
+    ways = _ways_round(location, shape, use.channels)
+    if (
+        numbers.fps
+        and rates[0] is None
+        and not math.isclose(numbers.fps, timeline.fps, rel_tol=SAME_RATE)
+    ):
+        rates = [numbers.fps]
     misfits = {
-        (way, rate): _rows_due(timeline, rate) - numbers.shape[way]
-        for way in ways
-        for rate in rates
+        (way, rate): _rows_due(timeline, rate) - shape[way] for way in ways for rate in rates
     }
     for (way, rate), lacking in sorted(misfits.items(), key=lambda misfit: abs(misfit[1])):
         fps = rate or timeline.fps
         # Channels must not pass for frames by chance, so only rows may fall short.
         most_lacking = 1 if way and not use.channels else max(1, SHORTFALL_SECONDS * fps)
         if -1 <= lacking <= most_lacking:
-            alone = _at_rate(location, numbers, headings, fps, use, is_transposed=way)
+            alone = _at_rate(location, numbers, fps, use, is_transposed=way)
             return replace(_on_timeline(alone, timeline, rate), lacking=lacking)
     due = _rows_due(timeline, rates[0])
     needs = f"needs {due} at {rates[0]:g} a second" if rates[0] else f"has {due} frames"
     raise InputError(
-        f"{location}: has {numbers.shape[ways[0]]} rows, but {video} {needs}; "
+        f"{location}: has {shape[ways[0]]} rows, but {video} {needs}; "
         f"if they belong together, {RATE_HINT}"
     )
 
 
 def _ways_round(
-    location: str, numbers: np.ndarray, channels: int | None, first: bool = False
+    location: str, shape: tuple[int, ...], channels: int | None, first: bool = False
 ) -> list[bool]:
     """The values of `is_transposed` that give so many channels."""
-    ways = [way for way in (first, not first) if channels in (None, numbers.shape[not way])]
+    ways = [way for way in (first, not first) if channels in (None, shape[not way])]
     if not ways:
         raise InputError(
-            f"{location}: has the shape {list(numbers.shape)}, "
+            f"{location}: has the shape {list(shape)}, "
             f"but the model takes {channels} numbers for each frame"
         )
     return ways
 
 
 def _at_rate(
-    location: str,
-    numbers: np.ndarray,
-    headings: Headings,
-    fps: float,
-    use: FeatureUse,
-    *,
-    is_transposed: bool,
+    location: str, numbers: Numbers, fps: float, use: FeatureUse, *, is_transposed: bool
 ) -> FeatureFile:
-    values = numbers.T if is_transposed else numbers
+    values = numbers.values.T if is_transposed else numbers.values
     rows, channels = values.shape
     if channels > MAX_CHANNELS:
         raise InputError(f"{location}: past the limit of {MAX_CHANNELS:,} channels")
+    if numbers.fps and not math.isclose(numbers.fps, fps, rel_tol=SAME_RATE):
+        raise InputError(
+            f"{location}: by its times it has {numbers.fps:g} rows a second, not {fps:g}"
+        )
     frames = np.arange(rows)
     file = FeatureFile(
         location=location,
@@ -190,9 +195,9 @@ def _at_rate(
         fps=fps,
         frames=frames,
         seconds=frames / fps,
-        headings=headings,
+        headings=numbers.headings,
     )
-    file.require_order(use.headings, "those that the model trained on")
+    file.require_headings(use.headings, "the model's training files")
     return file
 
 

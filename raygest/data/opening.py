@@ -1,11 +1,13 @@
 """Opens one entry's video, annotation and feature file, and fits them to each other."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
 
 from raygest.data.annotations import UNLABELLED, Annotation
 from raygest.data.entries import CatalogEntry
+from raygest.data.feature_tables import read_numbers
 from raygest.data.features import RATE_HINT, FeatureFile, FeatureUse, beside_video, without_video
 from raygest.data.fitting import fitted, labels_on
 from raygest.data.inspection import Inspection, inspect
@@ -13,6 +15,9 @@ from raygest.data.recording import Recording, rhythms_of
 from raygest.errors import InputError
 
 MS_TCN_FPS = 15  # The rate of the features that come with MS-TCN, whose files do not say.
+# In the manifest's column `labelled_by`.
+A_MODEL = re.compile(r"(model|raygest|predict|machine|auto(matic\w*)?\b)", re.IGNORECASE)
+NOBODY = re.compile(r"|-|\?|n/?a|nan|none|nobody|unknown", re.IGNORECASE)
 ANY_FPS = 1000  # Will do to find an annotation's own faults.
 
 
@@ -61,7 +66,8 @@ def _with_video(
 def _without_video(
     entry: CatalogEntry, annotation: Annotation | None, use: FeatureUse
 ) -> Recording:
-    fps = entry.features_fps or use.stated_fps or entry.fps or use.usual_fps
+    numbers = read_numbers(entry.video)
+    fps = entry.features_fps or use.stated_fps or numbers.fps or entry.fps or use.usual_fps
     notes: tuple[str, ...] = ()
     if fps is None:
         if annotation and (annotation.unit == "seconds" or annotation.needs_fps):
@@ -73,6 +79,7 @@ def _without_video(
         expected_rows = annotation.lengths[0] * fps / (entry.fps or fps)
     file = without_video(
         entry.video,
+        numbers,
         fps,
         use,
         expected_rows=expected_rows,
@@ -95,8 +102,11 @@ def _recording(
 ) -> Recording:
     labels = labels_on(annotation, inspection) if annotation else np.array([UNLABELLED])
     is_model_labelled = bool(annotation and annotation.is_uncorrected)
-    if annotation and entry.labelled_by:
-        is_model_labelled = entry.labelled_by.casefold().startswith("model")
+    if annotation and not NOBODY.fullmatch(entry.labelled_by):
+        if is_model_labelled and not A_MODEL.match(entry.labelled_by):
+            note = "is a model's prediction without a change, but labelled_by names a person"
+            annotation = replace(annotation, notes=(*annotation.notes, note))
+        is_model_labelled = bool(A_MODEL.match(entry.labelled_by))
     return Recording(
         name=entry.name,
         video=entry.video,

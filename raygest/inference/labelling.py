@@ -11,6 +11,7 @@ from urllib.parse import quote
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from raygest import storage
+from raygest.data import feature_tables
 from raygest.data.annotations import elan, label_studio
 from raygest.data.annotations.segments import ROUNDING_SECONDS
 
@@ -43,8 +44,9 @@ def as_elan(predicted: PredictedVideo) -> str:
     header = SubElement(root, "HEADER", MEDIA_FILE="", TIME_UNITS="milliseconds")
     location = storage.absolute(predicted.video)
     url = quote(location, safe=":/") if storage.is_s3(location) else Path(location).as_uri()
-    kind = mimetypes.guess_type(location)[0] or "video/*"
-    SubElement(header, "MEDIA_DESCRIPTOR", MEDIA_URL=url, MIME_TYPE=kind)
+    if not location.lower().endswith(feature_tables.SUFFIXES):
+        kind = mimetypes.guess_type(location)[0] or "video/*"
+        SubElement(header, "MEDIA_DESCRIPTOR", MEDIA_URL=url, MIME_TYPE=kind)
     SubElement(header, "PROPERTY", NAME="lastUsedAnnotationId").text = str(len(spans))
     SubElement(header, "PROPERTY", NAME=elan.PREDICTED).text = elan.fingerprint(spans)
     order = SubElement(root, "TIME_ORDER")

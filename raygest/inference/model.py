@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from raygest import storage
 from raygest.config import Recipe
+from raygest.data.feature_tables import read_numbers
 from raygest.data.features import FeatureFile, FeatureUse, beside_video, without_video
 from raygest.data.playback import Frame
 from raygest.data.provenance import Provenance
@@ -153,10 +154,13 @@ class Model:
     ) -> tuple[VideoOutputs, Timeline]:
         """What some modes, or with None any, need of a file. The arguments are as in `predict`."""
         use = self.feature_use
+        if not isinstance(video, str | os.PathLike):
+            raise InputError(f"expected the path of a file, not {type(video).__name__}")
         name = os.fspath(video)
         if not self.recipe.reads_video:
             location = storage.absolute(features or video)
-            file = without_video(location, use.usual_fps or 0, use)
+            numbers = read_numbers(location)
+            file = without_video(location, numbers, numbers.fps or use.usual_fps or 0, use)
             if file.end_seconds > max_seconds:
                 raise InputError(f"{name}: longer than the limit of {clock(max_seconds)[:-4]}")
             return self.read_features(file)

@@ -116,6 +116,7 @@ def _read_card(folder: str) -> dict[str, Any]:
     location = storage.join(folder, CARD)
     if not storage.is_file(location):
         raise InputError(
-            f"{folder}: no folder with a {CARD}; name a registered model as models:/NAME@champion"
+            f"{folder}: no folder with a {CARD}; name a registered model as models:/NAME@champion, "
+            "or a run's as RUN/final/model"
         )
     return storage.read_json(location, FORMAT, ("gestures", "recipe", "lineage", "normalisation"))

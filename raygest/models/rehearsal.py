@@ -1,6 +1,6 @@
 """Tries networks that raygest does not ship on made-up input, before any GPU is taken."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import torch
@@ -8,6 +8,7 @@ from torch import Tensor
 
 from raygest.config import Recipe
 from raygest.errors import InputError
+from raygest.models.network import FrameNetwork
 from raygest.models.ops.norm import share_statistics
 from raygest.models.temporal import TemporalModel
 from raygest.models.weights import new_network
@@ -24,6 +25,10 @@ def rehearse_network(recipe: Recipe, workers: int) -> None:
     name = recipe.network
     with _blaming(name, recipe, f"at size={recipe.size}"):
         network = new_network(recipe, GESTURES).eval()
+        if type(network).features is FrameNetwork.features or not hasattr(network, "head"):
+            raise InputError(f"{name}: must define the method `features`, and set `self.head`")
+        if not isinstance(network.frame_offsets, Sequence):
+            raise InputError(f"{name}: frame_offsets must be a tuple, such as (0,)")
         offsets = list(network.frame_offsets)
         if not offsets or offsets != sorted(offsets) or not offsets[0] <= 0 <= offsets[-1]:
             raise InputError(f"{name}: frame_offsets must rise, from 0 or less to 0 or more")

@@ -109,7 +109,9 @@ def _require_bytes(columns: Mapping[str, Sequence[Any]]) -> None:
     for column, contents in columns.items():
         for number, content in enumerate(contents):
             if not isinstance(content, bytes | bytearray):
-                raise InputError(f"{column} {number}: send the bytes of the {column}, not its name")
+                raise InputError(
+                    f"{column} {number}: send the bytes of the {column}, not its name or text"
+                )
     limit = float(os.environ.get("RAYGEST_SERVE_MIB", MAX_REQUEST_MIB))
     if sum(len(content) for each in columns.values() for content in each) > limit * 2**20:
         raise InputError(f"the videos of the request are larger than the limit of {limit:g} MiB")

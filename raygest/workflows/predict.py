@@ -27,17 +27,17 @@ INTERFACE = "labelling-interface.xml"
 LONGEST_BACKLOG = 3  # Of live samples that each still get their own answer.
 
 
-def find_videos(model: Model, given: Sequence[str]) -> dict[str, str]:
+def find_videos(given: Sequence[str], *, are_feature_files: bool) -> dict[str, str]:
     """Each file that is named or lies below a named folder, with the name for its results."""
     found = {}
     for name in given:
         location = storage.absolute(name)
         paths = [] if storage.is_file(location) else visible_files(location)
         wanted = sorted(path for path in paths if path.suffix.lower() in VIDEO_SUFFIXES)
-        if not model.recipe.reads_video:
+        if are_feature_files:
             wanted = _feature_files_among(paths)
         if paths and not wanted:
-            kind = "video" if model.recipe.reads_video else "feature file"
+            kind = "feature file" if are_feature_files else "video"
             raise InputError(f"{name}: the folder holds no {kind}")
         if not paths:
             found[name] = PurePath(name).stem
@@ -61,8 +61,9 @@ def predict_files(
     `videos` are those of `find_videos`. `features` is a video's feature file, or a folder of them.
     """
     mode = model.choose_mode(mode)
-    if overlay and not model.recipe.reads_video:
-        raise InputError("--overlay needs a video, but the model reads only feature files")
+    if (overlay or form == "label-studio") and not model.recipe.reads_video and not features:
+        option = "--overlay" if overlay else "--format label-studio"
+        raise InputError(f"{option} needs the video; give it, with its feature file as --features")
     feature_files = _feature_files(videos, features) if features else {}
     suffix = ".json" if form == "json" else FORMATS[form][0]
     stems = {}

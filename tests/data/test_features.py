@@ -63,6 +63,7 @@ def test_any_numbers_come_back(numbers, separator, tmp_path_factory):
         ("a,b,c\n1,2,3\n,,\n7,8,9", "line 3: column 1 is empty"),
         ("a,b,c\n,2,3\n,2,3\n1,2,3", "line 2: column 1 is empty"),
         ("1 2\n3 nan", "row 2, column 2 of its numbers is nan"),
+        ("x,Label\n0.5,1\n0.7,2", "its column 'label' looks like the labels"),
         ("", "holds no numbers"),
         (np.zeros((3, 2, 2)), r"has the shape \[3, 2, 2\]"),
         (np.array([{"run": "code"}]), "not a .npy array of numbers"),
@@ -149,7 +150,17 @@ def test_columns_in_another_order_are_refused(study):
     manifest = study / "manifest.csv"
     manifest.write_text(manifest.read_text().replace("B1.npy", "B1.xlsx").replace(".npy", ".tsv"))
     (problem,) = raygest_json("check", study, status=2)["problems"]
-    assert "C1.tsv: its columns are in another order than in" in problem
+    assert "C1.tsv: has the column 'v' instead of 'u'" in problem
+
+
+def test_a_column_of_seconds_gives_the_rate(tmp_path):
+    rows = "".join(f"{row / 30:.3f},{row % 7}\n" for row in range(90))
+    (tmp_path / "a.csv").write_text("Time (s),x\n" + rows)
+    (tmp_path / "labels.csv").write_text("start_seconds,end_seconds,label\n0,1,a\n1,3,b")
+    (tmp_path / "manifest.csv").write_text("features,annotation\na.csv,labels.csv")
+    assert "Feature files: 1 channels, 30 rows a second" in raygest("check", tmp_path)
+    message = raygest("check", tmp_path, "--set=features_fps=15", status=2)
+    assert "a.csv: by its times it has 29.997 rows a second, not 15" in message
 
 
 def test_without_a_video_times_need_a_rate(study):

@@ -75,6 +75,11 @@ def test_a_folder_goes_out_and_counts_only_once_it_is_corrected(trained, study, 
     assert [fold.name for fold in make_folds(dataset)] == ["B", "C", "D"]
     assert all("A1" in fold.members()["train"] for fold in make_folds(dataset))
 
+    listed = manifest.read_text()
+    for entry, is_models in (("n/a", True), ("raygest", True), ("Ann", False)):
+        set_column(study, "labelled_by", {"A": entry})
+        assert read_dataset(str(study)).recordings[0].is_model_labelled == is_models
+        manifest.write_text(listed)
     assert "uncorrected prediction" in raygest("score", file, study / "A1.csv", "--fps=15")
 
     if form == "elan":

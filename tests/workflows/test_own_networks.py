@@ -147,6 +147,8 @@ def test_the_source_takes_in_what_lies_beside_it(module):
         ("Conv2d(6", "Conv2d(3", r"fails at size=16, with RuntimeError.*my_models.py, line 15"),
         (".mean((2, 3))", "", r"must give \[batch, channels\]"),
         ("Linear(32, gestures)", "Linear(32, 7)", "`head` must give"),
+        ("def features", "def feature", "must define the method `features`"),
+        ("(-1, 0)", "(0)", "frame_offsets must be a tuple"),
         ("(-1, 0)", "(0, -1)", "frame_offsets must rise"),
         ("(hidden).mT", "(hidden)", r"must give \[1, gestures, frames\]"),
         ("(features.mT)", "(features.roll(-1, 2).mT)", "more than frames_ahead = 0"),

@@ -54,6 +54,8 @@ def reader(document: Document) -> Reader:
     table = _table(document)
     assert table is not None
     notes = table.notes()
+    if "confidence" in table.unused:
+        notes += ("has confidences; if nobody has corrected it, mark it with labelled_by=model",)
     tier = document.tier
     labels = table.headings["label"]
     if labels[0] == heading(tier):
