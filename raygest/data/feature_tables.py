@@ -48,7 +48,7 @@ def read_numbers(location: str) -> Numbers:
     if suffix in (*VIDEO_SUFFIXES, *OTHER_ARRAYS):
         raise InputError(f"{location}: expected a feature file, as .npy or a table of numbers")
     if suffix == ".npy":
-        numbers = Numbers(_array_in(storage.read_bytes(location, MAX_BYTES), location))
+        numbers = Numbers(_array_in(location))
     else:
         numbers = _table_in(_text_of(location), location)
     with np.errstate(over="ignore"):
@@ -68,9 +68,12 @@ def read_numbers(location: str) -> Numbers:
     return numbers._replace(values=values)
 
 
-def _array_in(content: bytes, location: str) -> np.ndarray:
+def _array_in(location: str) -> np.ndarray:
     try:
-        array = np.lib.format.read_array(io.BytesIO(content), allow_pickle=False)
+        with storage.reading(location) as path, path.open("rb") as file:
+            if path.stat().st_size > MAX_BYTES:
+                raise InputError(f"{location}: larger than the limit of {MAX_BYTES >> 20} MiB")
+            array = np.lib.format.read_array(file, allow_pickle=False)
     except (ValueError, EOFError, MemoryError) as error:
         raise InputError(f"{location}: not a .npy array of numbers ({error})") from None
     if array.dtype.kind not in "biuf":

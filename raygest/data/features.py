@@ -54,8 +54,8 @@ class FeatureFile:
     """A feature file that has been checked."""
 
     location: str
-    sha256: str
-    """Of its numbers, so saving it anew changes nothing."""
+    values: np.ndarray | None
+    """[rows, channels], until it is `set_down`."""
     channels: int
     is_transposed: bool
     """Whether it has a column for each frame, as MS-TCN's files do."""
@@ -68,6 +68,13 @@ class FeatureFile:
     lacking: int = 0
     """The rows by which it ends before its video. It is -1 if it has one too many."""
     headings: Headings = ()
+    sha256: str = ""
+    """Of its numbers once it is `set_down`, so saving it anew changes nothing."""
+
+    def set_down(self) -> "FeatureFile":
+        """The same with a hash in place of its numbers, which are then read when they are used."""
+        assert self.values is not None
+        return replace(self, values=None, sha256=_sha256(self.values))
 
     def require_headings(self, headings: Headings, whose: str) -> None:
         """Refuses a file whose columns are headed otherwise. Those without headings pass."""
@@ -90,10 +97,12 @@ class FeatureFile:
 
     def at(self, seconds: np.ndarray) -> np.ndarray:
         """[moments, channels]: the newest row at each, of the very numbers that were checked."""
-        numbers = read_numbers(self.location).values
-        values = numbers.T if self.is_transposed else numbers
-        if _sha256(values) != self.sha256:
-            raise InputError(f"{self.location}: the file changed after it was checked")
+        values = self.values
+        if values is None:
+            numbers = read_numbers(self.location).values
+            values = numbers.T if self.is_transposed else numbers
+            if _sha256(values) != self.sha256:
+                raise InputError(f"{self.location}: the file changed after it was checked")
         return values[_newest(self.seconds, seconds)]
 
     def sampled(self, fps: float) -> tuple[np.ndarray, np.ndarray]:
@@ -189,7 +198,7 @@ def _at_rate(
     frames = np.arange(rows)
     file = FeatureFile(
         location=location,
-        sha256=_sha256(values),
+        values=values,
         channels=channels,
         is_transposed=is_transposed,
         fps=fps,

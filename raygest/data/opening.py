@@ -52,7 +52,7 @@ def _with_video(
     if not entry.features:
         return _recording(entry, inspection, annotation, None)
     rates = use.rates(entry.features_fps, of_labels=entry.fps)
-    file = beside_video(entry.features, entry.video, inspection, rates, use)
+    file = beside_video(entry.features, entry.video, inspection, rates, use).set_down()
     if annotation and file.lacking > 1:
         is_after = inspection.seconds >= file.end_seconds - 0.5 / inspection.fps
         if np.any(labels_on(annotation, inspection)[is_after] != UNLABELLED):
@@ -84,7 +84,7 @@ def _without_video(
         use,
         expected_rows=expected_rows,
         is_transposed=entry.is_transposed,
-    )
+    ).set_down()
     inspection = file.as_inspection()
     if annotation:
         if annotation.lengths and not entry.fps and inspection.frames not in annotation.lengths:

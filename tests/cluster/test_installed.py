@@ -15,8 +15,7 @@ from tests.support.own_modules import EXAMPLE, OWN
 from tests.support.servers import ROOT, running, wait_for
 from tests.support.training import TINY_OPTIONS, TINY_SETTINGS
 
-pytestmark = pytest.mark.ray
-slow = pytest.mark.slow
+pytestmark = [pytest.mark.ray, pytest.mark.slow]
 KINDS = {
     "own": [*OWN, "features=none", "epochs=600", "temporal_effort=0.1"],
     "timm": ["network=timm:test_resnet", "size=32", "features=none", "epochs=150"],
@@ -51,7 +50,6 @@ def desk(study, tmp_path):
     return tmp_path
 
 
-@slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_it_trains_resumes_registers_and_predicts(kind, site, desk):
     variables = os.environ | {"PYTHONPATH": str(site), "RAYGEST_CHECKPOINT_SECONDS": "1"}
@@ -79,7 +77,6 @@ def test_it_trains_resumes_registers_and_predicts(kind, site, desk):
     )
 
 
-@slow
 def test_a_cluster_is_sent_the_users_module(head, desk):
     options = [*TINY_OPTIONS, *(f"--set={each}" for each in [*OWN, "temporal_effort=0.05"])]
     job = [desk / "study", "--split=2:1:1", *options]

@@ -28,11 +28,10 @@ FILE_CHANNELS = 5
 FEATURES = {"network": "features", "temporal": "dilated"}
 TINY_3D = {"width": 4, "size": 16}
 CASES = [
-    (
-        {"network": "light", "size": 16, "width": 4, "temporal": "dilated", "features": "join"},
-        "lag",
+    (FEATURES, "offline"),
+    pytest.param(
+        {"network": "light", "size": 16, "width": 4, "features": "join"}, "lag", marks=slow
     ),
-    (FEATURES | {"causal_evidence": 4}, "offline"),
     pytest.param(FEATURES | {"causal_evidence": 4}, "causal", marks=slow),
     pytest.param(FEATURES | {"lag_seconds": 1}, "lag", marks=slow),
     pytest.param(FEATURES | {"temporal": "long", "fps": 1}, "lag", marks=slow),
