@@ -78,7 +78,8 @@ def test_a_column_of_more_than_two_gigabytes_is_split():
     assert [len(rows) for _, rows in split_all(parts, ["video"])] == [1_100_000, 5]
 
 
-@pytest.mark.parametrize("recipe", [pytest.param("paper_2d", marks=pytest.mark.slow), "light"])
+@pytest.mark.parametrize("recipe", ["paper_2d", "light"])
+@pytest.mark.slow
 def test_offline_decoding_needs_less_than_twice_its_probabilities(recipe):
     random = np.random.default_rng(0)
     probabilities = random.dirichlet(np.ones(100), 40_000).astype(np.float32)[:, :, None]

@@ -73,6 +73,7 @@ def test_registered_models_move_with_their_home(study, home, tmp_path, monkeypat
 
 
 @pytest.mark.usefixtures("without_ray")
+@pytest.mark.slow
 def test_the_registry_outlives_the_head_of_a_cluster(study, bucket, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path / "head"))
     monkeypatch.delenv("RAYGEST_HOME")

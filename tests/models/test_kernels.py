@@ -86,6 +86,7 @@ def test_the_kernels_compile_for_an_h100(tmp_path):
     subprocess.run([sys.executable, "-c", COMPILE_FOR_GPUS], env=variables, check=True)
 
 
+@pytest.mark.slow
 def test_training_on_real_video_follows_the_plain_path(fused, reference, tmp_path):
     task = reference / "jigsaws/Suturing"
     rows = [

@@ -52,6 +52,7 @@ def test_a_second_attempt_completes_the_same_run():
     assert len(run.client.search_runs([run.client.get_run(run.id).info.experiment_id])) == 2
 
 
+@pytest.mark.slow
 def test_four_jobs_can_start_on_a_new_store_together():
     writers = [
         subprocess.Popen([sys.executable, "-c", WRITER, f"key{number}"]) for number in range(4)

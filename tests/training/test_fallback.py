@@ -236,6 +236,7 @@ def test_the_doctor_says_what_it_found(home, monkeypatch):
     assert training["snippets_per_second"] > 0 < training["stock_snippets_per_second"]
 
 
+@pytest.mark.slow
 def test_the_doctor_names_each_problem(monkeypatch):
     monkeypatch.setenv("RAYGEST_DEVICE", "cpu")
     monkeypatch.setenv("MLFLOW_TRACKING_URI", "http://ann:hunter2@127.0.0.1:1")

@@ -174,6 +174,7 @@ def test_a_temporal_model_learns(name, effort, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_the_agent_learns_to_label():
     random = np.random.default_rng(0)
     videos = [noisy_video(random, noise=0.1) for _ in range(3)]

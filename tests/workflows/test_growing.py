@@ -54,6 +54,7 @@ def test_other_settings_or_labels_share_nothing(study, tmp_path):
         run_louo(study, folds=["B"], out=out)
 
 
+@pytest.mark.slow
 def test_a_search_keeps_its_winners_and_their_models(manifest, tmp_path):
     space = tmp_path / "space.toml"
     space.write_text("learning_rate = { low = 1e-4, high = 3e-2, log = true }")

@@ -154,6 +154,7 @@ def test_two_workers_learn_what_one_does(desk, tmp_path):
         assert np.mean(two[name], 0) == pytest.approx(np.mean(curve, 0), rel=0.1)
 
 
+@pytest.mark.slow
 def test_gestures_that_differ_only_in_how_they_look_are_learnt(tmp_path):
     rows = ["video,user,start_seconds,end_seconds,label"]
     tools = {"red": (200, 60, 60), "green": (60, 200, 60), "blue": (60, 60, 200)}
