@@ -58,8 +58,8 @@ def from_jigsaws(folder: Folder, camera: str, with_kinematics: bool) -> Catalog 
     """A JIGSAWS task: each trial's video from `camera`, its transcription and its kinematics."""
     texts = [
         path
-        for path in folder.within("transcriptions", [".txt"])
-        if path.parent.name.lower() == "transcriptions"
+        for path in folder.paths
+        if path.parent.name.lower() == "transcriptions" and path.suffix.lower() == ".txt"
     ]
     if not texts:
         return None

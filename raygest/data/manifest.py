@@ -200,7 +200,8 @@ def _conflicts(
             return
         else:
             odd = [(row, c) for row in others for c in OF_THE_VIDEO if row[c] != first[c]]
-            for row, column in odd[:1]:
+            if odd:
+                row, column = odd[0]
                 yield f"{table.location}, {row.place}: {same}, but another {column}"
 
 

@@ -82,10 +82,10 @@ def frame_network_as_onnx(model: Model) -> bytes:
     example = torch.zeros(2, len(network.frame_offsets), size, size, 3, dtype=torch.uint8)
     graph = _traced(_FromBytes(network.exportable()), {"frames": example}, ["probabilities"])
     columns = range(1 - network.columns, 1)
-    step_seconds = 1 / model.recipe.snippet_fps
+    fps = model.recipe.snippet_fps
     timing = {
-        "frame_offsets_seconds": [round(step_seconds * each, 9) for each in network.frame_offsets],
-        "column_offsets_seconds": [round(step_seconds * each, 9) for each in columns],
+        "frame_offsets_seconds": [offset / fps for offset in network.frame_offsets],
+        "column_offsets_seconds": [offset / fps for offset in columns],
     }
     return _serialised(graph, {"gestures": model.gestures} | _pictures(model) | timing)
 

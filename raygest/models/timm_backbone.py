@@ -48,10 +48,12 @@ def require_timm_name(network: str, source: str) -> None:
 
     name = network.removeprefix(TIMM)
     architecture, _, tag = name.partition(".")
-    tagged = timm.list_pretrained()
-    if timm.is_model(architecture) and (not tag or name in tagged):
+    if timm.is_model(architecture) and not tag:
         return
-    close = difflib.get_close_matches(name, tagged if tag else timm.list_models(), n=1)
+    known = timm.list_pretrained() if tag else timm.list_models()
+    if name in known:
+        return
+    close = difflib.get_close_matches(name, known, n=1)
     hint = f" (did you mean {close[0]!r}?)" if close else ""
     raise InputError(f"{source}: timm has no model {name!r}{hint}")
 

@@ -235,9 +235,9 @@ def _learn_familiarity(job: FoldJob) -> Familiarity:
 
 
 def _training_files(job: FoldJob) -> TrainingFiles | None:
-    files = [video.stored.features for video in job.train if video.stored.features]
     if not job.recipe.reads_feature_files:
         return None
+    files = [video.stored.features for video in job.train if video.stored.features]
     fps = statistics.median_low(file.fps for file in files)
     return TrainingFiles(files[0].channels, fps, files[0].headings)
 
