@@ -11,7 +11,7 @@ import raygest
 # Raise it whenever the same recipe, frames and labels would give another model or other labels.
 TRAINING_VERSION = 1
 RELEASE_0_1 = {"raygest": "0.1.0", "training": 1}  # It recorded nothing.
-SOURCES = ("data", "decoding", "inference", "models", "training", "config.py", "device")
+SOURCES = ("data", "decoding", "inference", "models", "training", "config", "device")
 
 Maker = Mapping[str, Any]
 

@@ -1,35 +1,18 @@
-"""Recipes: every setting that shapes a result, in one flat table that checks itself."""
+"""A recipe: every setting that shapes a result, in one flat table that checks itself."""
 
 import difflib
 import math
 import re
-import tomllib
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Any, Literal, Self
 
 import tomli_w
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
-from raygest import storage
+from raygest.config.later_keys import with_later_keys
 from raygest.errors import InputError
 from raygest.region import spell_region
 
-SHIPPED = Path(__file__).parent / "recipes"
-# The keys that release 0.1.0 did not have, with the values that give its behaviour.
-LATER_KEYS: dict[str, Any] = {
-    "region": "centre",
-    "crop_beyond_centre": True,
-    "scale_with_data": False,
-    "temporal": "none",
-    "causal_evidence": 1,
-    "frozen": False,
-    "features": "none",
-    "features_fps": 0,
-    "lag_seconds": 3,
-    "keep": "last",
-    "calibrate": True,
-}
 TIMM = "timm:"
 OWN_CLASS = re.compile(r"(?!timm:)[^\W\d]\w*(\.[^\W\d]\w*)*:[^\W\d]\w*")
 
@@ -274,80 +257,6 @@ class Recipe(BaseModel):
     def to_toml(self) -> str:
         """The text of a recipe file."""
         return tomli_w.dumps(self.model_dump())
-
-
-def recipe_names() -> list[str]:
-    """The names of the shipped recipes."""
-    return sorted(path.stem for path in SHIPPED.glob("*.toml"))
-
-
-def recipe_for_network(network: str) -> str:
-    """The shipped recipe that suits a network."""
-    if network.startswith(TIMM):
-        return "timm"
-    if network == "light" or OWN_CLASS.fullmatch(network):
-        return "light"
-    return "features" if network == "features" else "fast"
-
-
-def load_recipe(name: str, settings: Sequence[str] = (), *, as_in_0_1: bool = False) -> Recipe:
-    """A shipped recipe or a TOML file, with `KEY=VALUE` settings applied.
-
-    `as_in_0_1` gives what the same name and settings meant in release 0.1.0.
-    """
-    is_shipped = name in recipe_names()
-    location = str(SHIPPED / f"{name}.toml") if is_shipped else storage.absolute(name)
-    if not storage.is_file(location):
-        raise InputError(
-            f"{name}: neither a file nor one of the recipes {', '.join(recipe_names())}"
-        )
-    keys = read_toml(location)
-    is_search_winner = bool(keys.get("chosen_on"))  # It lists all keys that its release had.
-    if as_in_0_1 and is_shipped:
-        keys |= LATER_KEYS
-    elif as_in_0_1 or is_search_winner:
-        keys = with_later_keys(keys)
-    source = f"{name} with --set" if settings else name
-    return Recipe().updated(keys | parse_settings(settings), source)
-
-
-def with_later_keys(keys: Mapping[str, Any]) -> dict[str, Any]:
-    """A stored recipe's keys, and those that its release did not have yet."""
-    lacking = {key: value for key, value in LATER_KEYS.items() if key not in keys}
-    return {**keys, **lacking}
-
-
-def without_later_keys(keys: Mapping[str, Any]) -> dict[str, Any]:
-    """The reverse of `with_later_keys`, so that folders named by a hash keep their names."""
-    return {
-        key: value
-        for key, value in keys.items()
-        if key not in LATER_KEYS or value != LATER_KEYS[key]
-    }
-
-
-def read_toml(location: str) -> dict[str, Any]:
-    """The content of a TOML file."""
-    try:
-        return tomllib.loads(storage.read_text(location, limit=1 << 20))
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{location}: not valid TOML: {error}") from None
-
-
-def parse_settings(settings: Sequence[str]) -> dict[str, Any]:
-    """The keys and the values of `KEY=VALUE` settings. A list is written with commas."""
-    keys: dict[str, Any] = {}
-    for setting in settings:
-        key, equals, text = (part.strip() for part in setting.partition("="))
-        if not equals:
-            raise InputError(f"--set {setting}: expected KEY=VALUE")
-        takes_list = isinstance(getattr(Recipe(), key, None), tuple)
-        if takes_list:
-            items = text.strip("[]").split(",")
-            keys[key] = [item.strip("\"' ") for item in items if item.strip()]
-        else:
-            keys[key] = text.strip("\"'")
-    return keys
 
 
 def _require_multiple(high_key: str, high: float, low_key: str, low: float) -> None:

@@ -1,0 +1,33 @@
+"""The keys that release 0.1.0 did not have, with the values that give its behaviour."""
+
+from collections.abc import Mapping
+from typing import Any
+
+LATER_KEYS: dict[str, Any] = {
+    "region": "centre",
+    "crop_beyond_centre": True,
+    "scale_with_data": False,
+    "temporal": "none",
+    "causal_evidence": 1,
+    "frozen": False,
+    "features": "none",
+    "features_fps": 0,
+    "lag_seconds": 3,
+    "keep": "last",
+    "calibrate": True,
+}
+
+
+def with_later_keys(keys: Mapping[str, Any]) -> dict[str, Any]:
+    """A stored recipe's keys, and those that its release did not have yet."""
+    lacking = {key: value for key, value in LATER_KEYS.items() if key not in keys}
+    return {**keys, **lacking}
+
+
+def without_later_keys(keys: Mapping[str, Any]) -> dict[str, Any]:
+    """The reverse of `with_later_keys`, so that folders named by a hash keep their names."""
+    return {
+        key: value
+        for key, value in keys.items()
+        if key not in LATER_KEYS or value != LATER_KEYS[key]
+    }
