@@ -53,7 +53,7 @@ def test_a_bad_setting_is_named(setting, message):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        (["network=4d"], "network is '4d', but should be one of light, 3d"),
+        (["network=4d"], "network is '4d', but should be one of light, motion, 3d"),
         (["modes=window,windo"], "modes has 'windo', but the modes are snippet, window"),
         (["modes=window_5fps", "fps=2", "snippet_fps=2"], "fps to be a multiple of 5"),
         (["modes=window_5fps", "fps=10", "temporal=dilated"], "needs fps=5 or temporal=none"),

@@ -15,6 +15,7 @@ LATER_KEYS: dict[str, Any] = {
     "lag_seconds": 3,
     "keep": "last",
     "calibrate": True,
+    "ensemble": "",
 }
 
 

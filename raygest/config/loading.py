@@ -22,6 +22,8 @@ def recipe_for_network(network: str) -> str:
     """The shipped recipe that suits a network."""
     if network.startswith(TIMM):
         return "timm"
+    if network == "motion":
+        return "best_cpu"
     if network == "light" or OWN_CLASS.fullmatch(network):
         return "light"
     return "features" if network == "features" else "fast"

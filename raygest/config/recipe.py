@@ -10,6 +10,7 @@ import tomli_w
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from raygest.config.later_keys import with_later_keys
+from raygest.config.members import MEMBER_NETWORKS, read_members, spell_members
 from raygest.errors import InputError
 from raygest.region import spell_region
 
@@ -43,7 +44,9 @@ class Recipe(BaseModel):
     """Frame rate within a snippet."""
 
     network: str = "3d"
-    """`light`, `3d`, `2d`, `scnn`, `timm:NAME`, `package.module:Class`, or `features` for files."""
+    """`light`, `motion`, `3d`, `2d`, `scnn`, `timm:NAME`, `package.module:Class` or `features`."""
+    ensemble: str = ""
+    """Further frame networks to train and average, each as the keys in which it differs."""
     frozen: bool = False
     """The frame network keeps its initial weights, and reads each frame once for all folds."""
     features: Literal["auto", "join", "none"] = "auto"
@@ -120,6 +123,11 @@ class Recipe(BaseModel):
     def _spell_region(cls, written: Any) -> str:
         return spell_region(written)
 
+    @field_validator("ensemble", mode="before")
+    @classmethod
+    def _spell_ensemble(cls, written: Any) -> str:
+        return spell_members([_typed(member) for member in read_members(written)])
+
     @model_validator(mode="after")
     def _check_combinations(self) -> Self:
         if self.trains_network:
@@ -131,15 +139,35 @@ class Recipe(BaseModel):
         fits_2d_weights = self.network == "3d" and self.width == 64 and self.shortcut != "A"
         if self.bootstrap and not fits_2d_weights:
             raise ValueError("bootstrap needs network=3d, width=64 and shortcuts of type B")
+        if self.ensemble:
+            self._check_ensemble()
         return self
 
-    def stages(self) -> list["Recipe"]:
-        """The frame networks that a fold trains, each starting from the one before."""
+    def _check_ensemble(self) -> None:
+        if self.frozen or self.bootstrap:
+            raise ValueError("an ensemble cannot have frozen or bootstrap; add --set ensemble=")
+        for member in self.members():
+            if member.network not in MEMBER_NETWORKS:
+                raise ValueError(
+                    f"an ensemble's networks are among {', '.join(MEMBER_NETWORKS)}, "
+                    f"which {member.network} is not; --set ensemble= trains one alone"
+                )
+
+    def members(self) -> list["Recipe"]:
+        """A recipe for each network of the model: the recipe's own, then those of `ensemble`."""
+        first = self.model_copy(update={"ensemble": ""})
+        others = [first.model_copy(update=_typed(keys)) for keys in read_members(self.ensemble)]
+        return [first, *others]
+
+    def stages(self) -> dict[str, "Recipe"]:
+        """The frame networks that a fold trains, in order, under names of their own."""
         if not self.trains_network:
-            return []
-        if not self.bootstrap:
-            return [self]
-        return [self.model_copy(update={"network": "2d", "bootstrap": False}), self]
+            return {}
+        if self.bootstrap:
+            return {"2d": self.model_copy(update={"network": "2d", "bootstrap": False}), "3d": self}
+        first, *others = self.members()
+        numbered = {f"{each.network}_{number}": each for number, each in enumerate(others, 2)}
+        return {first.network: first} | numbered
 
     def scaled_to(self, labelled_seconds: float) -> "Recipe":
         """This recipe with its training lengths for so much labelled video."""
@@ -257,6 +285,14 @@ class Recipe(BaseModel):
     def to_toml(self) -> str:
         """The text of a recipe file."""
         return tomli_w.dumps(self.model_dump())
+
+
+def _typed(keys: Mapping[str, str]) -> dict[str, Any]:
+    """A member's keys, checked and with the types of a recipe's."""
+    try:
+        return Recipe.model_validate(keys).model_dump(include=set(keys))
+    except ValidationError as error:
+        raise ValueError(f"in it {_explain(error.errors()[0])}") from None
 
 
 def _require_multiple(high_key: str, high: float, low_key: str, low: float) -> None:

@@ -44,7 +44,8 @@ class SequenceModels:
         learnt = cls(DurationHmm(**counts))
         for name in temporal:
             state = below(name, tensors)
-            model = TemporalModel(name, len(state["mean"]), learnt.gestures)
+            widths = state["network.widths"].tolist() if "network.widths" in state else []
+            model = TemporalModel(name, len(state["mean"]), learnt.gestures, widths)
             model.load_state_dict(state)
             learnt.temporal[name] = model.eval()
         state = below("policy", tensors)

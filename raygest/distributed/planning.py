@@ -31,7 +31,7 @@ def step_bytes(recipe: Recipe, workers: int) -> float:
 
 def place(nodes: Sequence[Node], trials: int, workers: int, recipe: Recipe) -> Placement:
     """A placement for some trials of a recipe: on GPUs if any node has one."""
-    half_precision_bytes = step_bytes(recipe, workers)
+    half_precision_bytes = max(step_bytes(member, workers) for member in recipe.members())
     full_precision_bytes = 2 * half_precision_bytes
     with_gpus = [node for node in nodes if node.gpus]
     if with_gpus:

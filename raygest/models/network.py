@@ -72,6 +72,10 @@ class FrameNetwork(nn.Module):
         network.load_state_dict(weights, assign=True)
         return network.eval()
 
+    def adapted(self, backbone: Weights) -> Weights:
+        """Initial weights in this network's own names and shapes, if they come in another's."""
+        return backbone
+
     def prepare_for_training(self, recipe: Recipe, hardware: Hardware) -> None:
         """Switches to whatever trains faster on the hardware, with the same weights."""
 

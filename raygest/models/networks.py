@@ -1,8 +1,11 @@
 """The table of frame networks. The recipe key `network` names a row, or brings its own."""
 
+from collections.abc import Sequence
+
 from raygest.config import OWN_CLASS, TIMM, Recipe
 from raygest.errors import InputError
-from raygest.models.light import LightCnn
+from raygest.models.ensemble import ensemble_of
+from raygest.models.motion import LightCnn, MotionResNet
 from raygest.models.network import FrameNetwork
 from raygest.models.resnet2d import ResNet2D
 from raygest.models.resnet3d import ResNet3D
@@ -19,6 +22,7 @@ class NoNetwork(FrameNetwork):
 
 NETWORKS: dict[str, type[FrameNetwork]] = {
     "light": LightCnn,
+    "motion": MotionResNet,
     "3d": ResNet3D,
     "2d": ResNet2D,
     "scnn": SpatialCnn,
@@ -28,11 +32,20 @@ NETWORKS: dict[str, type[FrameNetwork]] = {
 
 def network_type(recipe: Recipe) -> type[FrameNetwork]:
     """The class of a recipe's frame network. The user's own is imported."""
+    if recipe.ensemble:
+        return ensemble_of(*map(network_type, recipe.members()))
     if recipe.network in NETWORKS:
         return NETWORKS[recipe.network]
     if recipe.network.startswith(TIMM):
         return TimmBackbone
     return import_class(recipe.network, FrameNetwork)
+
+
+def assembled(recipe: Recipe, members: Sequence[FrameNetwork]) -> FrameNetwork:
+    """The frame network of a model, from one for each of the recipe's members."""
+    if not recipe.ensemble:
+        return members[0]
+    return ensemble_of(*map(type, members))(recipe, members[0].gestures, members)
 
 
 def require_network(recipe: Recipe, source: str) -> None:

@@ -1,6 +1,6 @@
 """Temporal models, which relabel a video from its frame network's features, and their table."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import ClassVar
@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from raygest.models.ensemble import TemporalEnsemble
 from raygest.models.temporal_networks import (
     DilatedTcn,
     EncoderDecoderTcn,
@@ -157,17 +158,26 @@ def temporal_design(name: str) -> TemporalDesign:
 
 
 class TemporalModel(nn.Module):
-    """A temporal network, with the training videos' mean and deviation of each feature."""
+    """A temporal network, with the training videos' mean and deviation of each feature.
+
+    The features of an ensemble come with the `widths` of its members. A design that trains on
+    windows then has a network for each.
+    """
 
     mean: Tensor
     deviation: Tensor
 
-    def __init__(self, name: str, channels: int, gestures: int) -> None:
+    def __init__(self, name: str, channels: int, gestures: int, widths: Sequence[int] = ()) -> None:
         super().__init__()
         self.name = name
         self.gestures = gestures
         self.design = temporal_design(name)
-        self.network = self.design.build(channels, gestures)
+        self.network: nn.Module
+        if widths and isinstance(self.design.training, OnWindows):
+            build = self.design.build
+            self.network = TemporalEnsemble(lambda own: build(own, gestures), channels, widths)
+        else:
+            self.network = self.design.build(channels, gestures)
         self.register_buffer("mean", torch.zeros(channels))
         self.register_buffer("deviation", torch.ones(channels))
 

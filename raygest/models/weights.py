@@ -1,6 +1,7 @@
 """Initial weights: where they come from, and how they get into a network whole or not at all."""
 
 import pickle
+import re
 import zipfile
 from pathlib import Path
 
@@ -14,10 +15,12 @@ from raygest import storage
 from raygest.config import TIMM, Recipe
 from raygest.errors import InputError
 from raygest.models import timm_backbone
+from raygest.models.ensemble import MEMBERS, weights_of_member
 from raygest.models.network import FrameNetwork, Weights
 from raygest.models.networks import network_type
 
 IMAGENET_REPOSITORY = "timm/resnet18.tv_in1k"  # torchvision's ResNet-18 weights.
+CLASSIFIER = re.compile(r"(members\.\d+\.)?head\.")
 UNREADABLE = (
     SafetensorError,
     pickle.UnpicklingError,
@@ -58,9 +61,16 @@ def backbone_of(state: Weights) -> Weights:
     backbone = {}
     for key, tensor in state.items():
         name = key.removeprefix("module.")
-        if not name.startswith("head.") and not name.endswith("num_batches_tracked"):
+        if not CLASSIFIER.match(name) and not name.endswith("num_batches_tracked"):
             backbone[name] = tensor.float().contiguous()
     return backbone
+
+
+def stage_backbone(stage: Recipe, number: int, backbone: Weights | None) -> Weights | None:
+    """What one of a recipe's stages starts from: an ensemble's weights have a part for each."""
+    if backbone is not None and any(name.startswith(MEMBERS) for name in backbone):
+        return weights_of_member(backbone, number)
+    return None if stage.init == "random" else backbone
 
 
 def new_network(recipe: Recipe, gestures: int, backbone: Weights | None = None) -> FrameNetwork:
@@ -83,7 +93,7 @@ def inflate(kernel: Tensor, inflation: str) -> Tensor:
 def _load_backbone(network: FrameNetwork, backbone: Weights, recipe: Recipe) -> None:
     state = network.state_dict()
     wanted = backbone_of(state)
-    given = dict(backbone)
+    given = dict(network.adapted(backbone))
     for name in wanted.keys() & given.keys():
         is_2d_kernel = given[name].ndim == 4
         needs_3d_kernel = wanted[name].ndim == 5

@@ -21,7 +21,7 @@ from raygest.inference.model_folder import read_network_weights
 from raygest.models.network import Weights, same_under_any_seed
 from raygest.models.networks import NETWORKS
 from raygest.models.rehearsal import rehearse_network, rehearse_temporal
-from raygest.models.weights import backbone_of, initial_backbone, new_network
+from raygest.models.weights import backbone_of, initial_backbone, new_network, stage_backbone
 from raygest.runs.display import Display
 from raygest.runs.models import is_model, located
 from raygest.storage.tensors import checksum, write_tensors
@@ -119,10 +119,10 @@ def require_runnable(
 ) -> None:
     """Refuses a recipe that cannot run. It reads no file, so any fault is the recipe's."""
     require_known(recipe, "recipe")
-    if recipe.batch_size < 2 * workers:
+    batch_size = min(member.batch_size for member in recipe.members())
+    if batch_size < 2 * workers:
         raise InputError(
-            f"--workers {workers} needs a batch_size of {2 * workers} or more, "
-            f"not {recipe.batch_size}"
+            f"--workers {workers} needs a batch_size of {2 * workers} or more, not {batch_size}"
         )
     if AGENT_TCN in temporal_models(recipe):
         require_extra("rl", "sb3_contrib", "the mode tcn_rl")
@@ -132,8 +132,9 @@ def require_runnable(
     if recipe.temporal in recipe.own_classes:
         rehearse_temporal(recipe)
     if backbone is not None:
-        first_stage, *_ = recipe.stages() or [recipe]
-        new_network(first_stage, 1, backbone)  # Raises if the weights do not fit.
+        starts = [recipe.stages()["2d"]] if recipe.bootstrap else recipe.members()
+        for number, stage in enumerate(starts):  # Raises if the weights do not fit.
+            new_network(stage, 1, stage_backbone(stage, number, backbone))
 
 
 def _require_inputs(fold: Fold, recipe: Recipe) -> None:

@@ -142,7 +142,7 @@ def _named(name: str, settings: Sequence[str]) -> list[RecipeChoice]:
 def _defaults(settings: Sequence[str]) -> list[RecipeChoice]:
     """The default that suits the machine, unless the settings only suit the other one."""
     implied = _implied_by(parse_settings(settings))
-    if implied in ("features", "timm"):
+    if implied in ("features", "timm", "best_cpu"):
         return [
             RecipeChoice(implied, load_recipe(implied, settings), FOR_THE_SETTINGS.format(implied))
         ]

@@ -30,7 +30,8 @@ def requirements_of(recipe: Recipe) -> list[str]:
     names = set(SERVING)
     if recipe.decoder == "decord":
         names.add("decord")
-    if recipe.network == "2d" or recipe.network.startswith(TIMM):
+    networks = {member.network for member in recipe.members()}
+    if networks & {"2d", "motion"} or recipe.network.startswith(TIMM):
         names.add("torchvision")
     if recipe.network.startswith(TIMM):
         names.add("timm")

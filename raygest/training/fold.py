@@ -20,10 +20,12 @@ from raygest.inference.model import Model, TrainingFiles
 from raygest.inference.model_folder import write_model
 from raygest.inference.outputs import VideoOutputs
 from raygest.inference.predictor import Predictor
+from raygest.models.ensemble import Ensemble
 from raygest.models.hmm import DurationHmm
 from raygest.models.network import FrameNetwork, Weights
+from raygest.models.networks import assembled
 from raygest.models.temporal import TemporalModel
-from raygest.models.weights import backbone_of, new_network
+from raygest.models.weights import backbone_of, new_network, stage_backbone
 from raygest.storage.tensors import read_tensors, write_tensors
 from raygest.training.checkpoints import Checkpoints
 from raygest.training.job import PREDICTION, FoldJob
@@ -62,7 +64,6 @@ def train_fold(job: FoldJob, worker: Worker, notify: Notify = lambda status: Non
         return
     reporter = Reporter(job.folder, notify)
     network = _fit_frame_network(job, worker, reporter)
-    gc.collect()  # The step and its graph refer to each other, and hold most of the GPU's memory.
     held_out_outputs, training_features = _predict(job, network, worker, reporter)
     if not worker.group.is_leader:
         return
@@ -71,7 +72,9 @@ def train_fold(job: FoldJob, worker: Worker, notify: Notify = lambda status: Non
         for video, outputs in zip(job.validation, held_out_outputs, strict=False)
     ]
     with worker.hardware.needing_memory_for("the temporal models of the recipe's modes"):
-        sequence_models = _fit_sequence_models(job, training_features, validation, worker, reporter)
+        sequence_models = _fit_sequence_models(
+            job, network, training_features, validation, worker, reporter
+        )
     model = Model(
         recipe=job.recipe,
         gestures=job.gestures,
@@ -91,45 +94,58 @@ def train_fold(job: FoldJob, worker: Worker, notify: Notify = lambda status: Non
 
 
 def _fit_frame_network(job: FoldJob, worker: Worker, reporter: Reporter) -> FrameNetwork:
-    """Trains the recipe's stages in turn, each from the weights of the one before."""
+    """Trains the recipe's stages in turn. With `bootstrap`, the second starts from the first."""
     backbone: Weights | None = None
     if job.initial_weights:
         backbone = read_tensors(job.initial_weights.location)
     if not job.recipe.trains_network:
         torch.manual_seed(job.seed)
         return new_network(job.recipe, len(job.gestures), backbone)
-    for stage in job.scaled_recipe.stages():
-        torch.manual_seed(job.seed)
-        network = new_network(stage, len(job.gestures), backbone)
-        hardware = worker.hardware
-        if job.stage_costs()[stage.network] < WORTH_COMPILING_TRAINING:
-            hardware = hardware.uncompiled()
-        suffix = "" if stage.network == job.recipe.network else f"_{stage.network}"
-        need = (
-            f"batch_size={stage.batch_size} at size={stage.size}; "
-            "lower one, or split the batch with --workers"
-        )
-        validation = of_frame_network(job.validation, stage, worker)
-        checkpoints = _checkpoints(job, stage.network, reporter)
-        with checkpoints, hardware.needing_memory_for(need):
-            for progress in train(
-                network,
-                job.train,
-                stage,
-                seed=job.seed,
-                checkpoints=checkpoints,
-                validation=validation,
-                worker=replace(worker, hardware=hardware),
-                note=reporter.note,
-            ):
-                reporter.status.shares[stage.network] = progress.share
-                reporter.status.curves[f"loss{suffix}"] = progress.curve
-                reporter.status.curves |= validation.curves(suffix)
-                reporter.status.snippets_per_second = progress.snippets_per_second
-                reporter.send()
-        validation.finish(network)
-        backbone = backbone_of(network.state_dict())
-    return network
+    members: list[FrameNetwork] = []
+    for name, stage in job.scaled_recipe.stages().items():
+        start = stage_backbone(stage, len(members), backbone)
+        if job.recipe.bootstrap and members:
+            start = backbone_of(members.pop().state_dict())
+        seed = job.seed + len(members)
+        torch.manual_seed(seed)
+        network = new_network(stage, len(job.gestures), start)
+        _train_stage(job, name, network, seed, worker, reporter)
+        gc.collect()  # The step and its graph refer to each other, and hold much of a GPU's memory.
+        members.append(network)
+    return assembled(job.recipe, members)
+
+
+def _train_stage(
+    job: FoldJob, name: str, network: FrameNetwork, seed: int, worker: Worker, reporter: Reporter
+) -> None:
+    stage = job.scaled_recipe.stages()[name]
+    hardware = worker.hardware
+    if job.stage_costs()[name] < WORTH_COMPILING_TRAINING:
+        hardware = hardware.uncompiled()
+    suffix = "" if name == job.recipe.network else f"_{name}"
+    need = (
+        f"batch_size={stage.batch_size} at size={stage.size}; "
+        "lower one, or split the batch with --workers"
+    )
+    validation = of_frame_network(job.validation, stage, worker)
+    checkpoints = _checkpoints(job, name, reporter)
+    with checkpoints, hardware.needing_memory_for(need):
+        for progress in train(
+            network,
+            job.train,
+            stage,
+            seed=seed,
+            checkpoints=checkpoints,
+            validation=validation,
+            worker=replace(worker, hardware=hardware),
+            note=reporter.note,
+        ):
+            reporter.status.shares[name] = progress.share
+            reporter.status.curves[f"loss{suffix}"] = progress.curve
+            reporter.status.curves |= validation.curves(suffix)
+            reporter.status.snippets_per_second = progress.snippets_per_second
+            reporter.send()
+    validation.finish(network)
 
 
 def _checkpoints(job: FoldJob, stage: str, reporter: Reporter) -> Checkpoints:
@@ -166,6 +182,7 @@ def _predict(
 
 def _fit_sequence_models(
     job: FoldJob,
+    network: FrameNetwork,
     features: TrainingFeatures,
     validation: Sequence[LabelledFeatures],
     worker: Worker,
@@ -174,9 +191,19 @@ def _fit_sequence_models(
     recipe = job.scaled_recipe
     classes = [video.classes[:: recipe.store_stride] for video in job.train]
     learnt = SequenceModels(DurationHmm.learn(classes, len(job.gestures)))
+    files = _training_files(job)
+    widths = network.feature_widths(recipe.size) if isinstance(network, Ensemble) else []
     for name in temporal_models(recipe):
         videos = features[job.views_for(name)]
-        model = _fit_temporal_model(job, name, videos, validation, worker, reporter)
+        model = new_temporal(
+            name,
+            videos,
+            len(job.gestures),
+            file_channels=files.channels if files else 0,
+            seed=job.seed,
+            widths=widths,
+        )
+        _fit_temporal_model(job, model, videos, validation, worker, reporter)
         learnt.temporal[name] = model
         if name == AGENT_TCN:
             from raygest.training.rl_agent import fit_policy  # It needs the extra `rl`.
@@ -192,17 +219,13 @@ def _fit_sequence_models(
 
 def _fit_temporal_model(
     job: FoldJob,
-    name: str,
+    model: TemporalModel,
     videos: Sequence[LabelledFeatures],
     validation_videos: Sequence[LabelledFeatures],
     worker: Worker,
     reporter: Reporter,
-) -> TemporalModel:
-    files = _training_files(job)
-    file_channels = files.channels if files else 0
-    model = new_temporal(
-        name, videos, len(job.gestures), file_channels=file_channels, seed=job.seed
-    )
+) -> None:
+    name = model.name
     validation = temporal_validation(validation_videos, job.recipe)
     suffix = "_temporal" if name in job.recipe.own_classes else f"_{name}"
 
@@ -221,7 +244,7 @@ def _fit_temporal_model(
             report=report,
         )
     report(1)
-    return model.cpu().eval()
+    model.cpu().eval()
 
 
 def _learn_familiarity(job: FoldJob) -> Familiarity:

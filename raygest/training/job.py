@@ -160,8 +160,8 @@ class FoldJob:
         """The cost of each frame network's training, of predicting, and of each temporal model."""
         recipe = self.scaled_recipe
         costs = {}
-        for stage in recipe.stages():
-            costs[stage.network] = stage.steps * stage.batch_size * _snippet_cost(stage)
+        for name, stage in recipe.stages().items():
+            costs[name] = stage.steps * stage.batch_size * _snippet_cost(stage)
         frames = sum(len(view.positions) for view in self.test_views())
         for views in self.training_views().values():
             frames += sum(len(view.classes) for view in views)

@@ -33,12 +33,18 @@ class LabelledFeatures(NamedTuple):
 
 
 def new_temporal(
-    name: str, videos: Sequence[LabelledFeatures], gestures: int, *, file_channels: int, seed: int
+    name: str,
+    videos: Sequence[LabelledFeatures],
+    gestures: int,
+    *,
+    file_channels: int,
+    seed: int,
+    widths: Sequence[int] = (),
 ) -> TemporalModel:
     """An untrained model, which standardises by these videos. Their last channels are a file's."""
     torch.manual_seed(seed)
     channels = videos[0].features.shape[1]
-    model = TemporalModel(name, channels, gestures)
+    model = TemporalModel(name, channels, gestures, widths)
     frames = sum(len(video.features) for video in videos)
     mean = np.sum([video.features.sum(0, dtype=np.float64) for video in videos], axis=0) / frames
     variance = sum(((video.features - mean) ** 2).sum(0) for video in videos) / frames
@@ -169,8 +175,9 @@ def _on_windows(
         pace = np.exp(random.uniform(-0.4, 0.4, middles.shape)) if warps_time else 1
         frames = (middles + np.rint(pace * window).astype(int)) % len(ring.classes)
         by_column = sliding_window_view(ring.classes[frames], training.frames, axis=1)
-        truth = torch.tensor(by_column, device=device)
         logits = model.network(model.scaled(ring.features(frames[:, columns - 1 :])).mT)
+        members = len(logits) // len(frames)
+        truth = torch.tensor(by_column, device=device).repeat(members, 1, 1)
         total = F.cross_entropy(
             logits, truth, ignore_index=IGNORED, reduction="sum", label_smoothing=0.1
         )

@@ -103,3 +103,26 @@ def test_folding_a_norm_keeps_the_convolutions_bias():
     network(pictures)  # Gives the norm some statistics.
     expected = network.eval().requires_grad_(False)(pictures)
     torch.testing.assert_close(fold_batch_norms(network)(pictures), expected)
+
+
+def test_a_resnet_for_pictures_starts_the_motion_network(tmp_path):
+    resnet = trained_looking(torchvision.models.resnet18()).eval()
+    save_file(resnet.state_dict(), tmp_path / "r.safetensors")
+    body = network_from(tmp_path / "r.safetensors", network="motion").body.eval()
+    pictures = torch.randn(2, 3, 32, 32)
+    without_motion = torch.cat([torch.zeros(2, 4, 32, 32), pictures], 1)
+    stem = resnet.maxpool(resnet.bn1(resnet.conv1(pictures)).relu())
+    expected = resnet.layer3[0](resnet.layer2(resnet.layer1(stem)))
+    torch.testing.assert_close(body(without_motion), expected, rtol=1e-3, atol=1e-3)
+    assert body.conv1.weight[:, :4].abs().sum((0, 2, 3)).all()
+
+
+def test_the_motion_network_refuses_weights_that_lack_a_layer_or_are_3d(tmp_path):
+    state = torchvision.models.resnet18().state_dict()
+    del state["layer2.1.conv1.weight"]
+    save_file(state, tmp_path / "r.safetensors")
+    with pytest.raises(InputError, match=r"1 missing \(body.layer2.1.conv1.weight\)"):
+        network_from(tmp_path / "r.safetensors", network="motion")
+    kinetics(tmp_path / "k.pth", "B")
+    with pytest.raises(InputError, match="do not fit"):
+        network_from(tmp_path / "k.pth", network="motion")
