@@ -64,7 +64,8 @@ def test_a_store_that_cannot_fit_is_refused_before_any_decoding(study, home, mon
     with monkeypatch.context() as patch, refusal:
         patch.setattr(dataset, "open_entry", None)
         run_louo(study, ["size=112"])
-    assert "a job on this machine would be refused" in raygest("check", study, "--recipe=fast")
+    printed = raygest("check", study, "--recipe=fast")
+    assert "a job on this machine would be refused" in printed and "No other problems" in printed
     with refusal:
         run_louo(study, ["size=112"])
     assert not list(home.rglob("*.arrow"))

@@ -17,7 +17,7 @@ def check(
     data: Data, recipe: RecipeName = None, settings: SetOptions = None, as_json: Json = False
 ) -> None:
     """List the videos, users and gestures of DATA, and every problem with them."""
-    from raygest.workflows.check import check_data, describe
+    from raygest.workflows.check import REFUSED, check_data, describe
 
     dataset, chosen = check_data(data, check_recipe(recipe, settings))
     description = describe(dataset, chosen)
@@ -31,7 +31,8 @@ def check(
     for note in dataset.notes:
         print(f"Note: {note}")
     dataset.require_sound()
-    print("No problems.")
+    is_refusal_noted = any(REFUSED in note for note in dataset.notes)
+    print("No other problems." if is_refusal_noted else "No problems.")
 
 
 def _print_contents(dataset: "Dataset", description: dict[str, Any]) -> None:

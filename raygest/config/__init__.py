@@ -9,10 +9,12 @@ from raygest.config.loading import (
     recipe_for_network,
     recipe_names,
 )
+from raygest.config.members import MEMBER_NETWORKS
 from raygest.config.recipe import OWN_CLASS, TIMM, Recipe
 
 __all__ = [
     "LATER_KEYS",
+    "MEMBER_NETWORKS",
     "OWN_CLASS",
     "SHIPPED",
     "TIMM",

@@ -1,4 +1,4 @@
-"""The spelling of the key `ensemble`: `network=light epochs=48, network=2d` is two members."""
+"""The spelling of the key `ensemble`: `epochs=48 mixup=0, network=2d` is two members."""
 
 from typing import Any
 

@@ -88,7 +88,10 @@ def _from_files(
 def _by_counts(recordings: Sequence[Recording], counts: re.Match[str]) -> Sides:
     train, val, test = map(int, counts.groups())
     if train + val + test != len(recordings):
-        raise InputError(f"--split {counts[0]}: DATA has {len(recordings)} annotated videos")
+        raise InputError(
+            f"--split {counts[0]}: DATA has {len(recordings)} annotated videos, "
+            f"not {train + val + test}"
+        )
     by_name = {recording.name: recording for recording in recordings}
     ordered = [by_name[name] for name in natural_order(by_name)]
     return {

@@ -20,6 +20,10 @@ PROCESS_BYTES = 1.5 * GIB
 
 def step_bytes(recipe: Recipe, workers: int) -> float:
     """A generous estimate of the memory that one worker's step needs in 16-bit precision."""
+    return max(_member_bytes(member, workers) for member in recipe.members())
+
+
+def _member_bytes(recipe: Recipe, workers: int) -> float:
     pixels = math.ceil(recipe.batch_size / workers) * recipe.size**2
     width = recipe.width / 64
     # Measured on the 3D network. Cheaper networks save less in memory than in arithmetic.
@@ -31,7 +35,7 @@ def step_bytes(recipe: Recipe, workers: int) -> float:
 
 def place(nodes: Sequence[Node], trials: int, workers: int, recipe: Recipe) -> Placement:
     """A placement for some trials of a recipe: on GPUs if any node has one."""
-    half_precision_bytes = max(step_bytes(member, workers) for member in recipe.members())
+    half_precision_bytes = step_bytes(recipe, workers)
     full_precision_bytes = 2 * half_precision_bytes
     with_gpus = [node for node in nodes if node.gpus]
     if with_gpus:

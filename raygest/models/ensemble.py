@@ -11,8 +11,6 @@ from raygest.device.hardware import Hardware
 from raygest.models.network import FrameNetwork, SlidingNetwork, Weights
 from raygest.models.normalisation import Normalisation
 
-MEMBERS = "members."  # How the names of an ensemble's weights begin.
-
 
 class Ensemble(FrameNetwork):
     """Its probabilities are the mean of its members', and its features theirs side by side.
@@ -144,7 +142,7 @@ def ensemble_of(*member_kinds: type[FrameNetwork]) -> type[Ensemble]:
 
 def weights_of_member(weights: Weights, number: int) -> Weights:
     """One member's part of an ensemble's weights, under the names that it has alone."""
-    prefix = f"{MEMBERS}{number}."
+    prefix = f"members.{number}."
     return {
         name.removeprefix(prefix): tensor
         for name, tensor in weights.items()

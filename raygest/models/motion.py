@@ -105,7 +105,9 @@ class MotionResNet(MotionNetwork):
         if stem is None or stem.shape != (64, 3, 7, 7):
             return backbone
         body = {
-            f"body.{name}": backbone[name] for name in self.body.state_dict() if name in backbone
+            f"body.{name}": tensor
+            for name, tensor in backbone.items()
+            if not name.startswith(("layer3.1.", "layer4.0.", "layer4.1."))
         }
         body["body.conv1.weight"] = torch.cat([_motion_kernels(stem), stem], 1)
         return body | self.neck.state_dict(prefix="neck.")

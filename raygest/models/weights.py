@@ -12,10 +12,10 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from raygest import storage
-from raygest.config import TIMM, Recipe
+from raygest.config import MEMBER_NETWORKS, TIMM, Recipe
 from raygest.errors import InputError
 from raygest.models import timm_backbone
-from raygest.models.ensemble import MEMBERS, weights_of_member
+from raygest.models.ensemble import weights_of_member
 from raygest.models.network import FrameNetwork, Weights
 from raygest.models.networks import network_type
 
@@ -68,8 +68,10 @@ def backbone_of(state: Weights) -> Weights:
 
 def stage_backbone(stage: Recipe, number: int, backbone: Weights | None) -> Weights | None:
     """What one of a recipe's stages starts from: an ensemble's weights have a part for each."""
-    if backbone is not None and any(name.startswith(MEMBERS) for name in backbone):
-        return weights_of_member(backbone, number)
+    if backbone is None:
+        return None
+    if stage.network in MEMBER_NETWORKS and (own := weights_of_member(backbone, number)):
+        return own
     return None if stage.init == "random" else backbone
 
 

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from raygest import storage
+from raygest.config import Recipe
 from raygest.errors import InputError
 from raygest.metrics.calibration import tempered
 from raygest.metrics.scores import headline_mode
@@ -56,7 +57,7 @@ class FinishedRun:
         They are those of the model that predicted it.
         """
         table, model = self._files_of(video, repeat)
-        mode = mode or headline_mode(self.results["settings"]["recipe"]["modes"])
+        mode = mode or self._default_mode()
         is_wanted = (pc.field("video") == video) & (pc.field("mode") == mode)
         rows = pa.concat_tables(part.filter(is_wanted) for part in storage.read_tables(table))
         if "probabilities" not in rows.column_names:
@@ -84,6 +85,13 @@ class FinishedRun:
         if not storage.list_files(folder):
             raise InputError(f"{self.folder}: has no final model; name a fold, or use `register`")
         return load(folder, allow_code=allow_code)
+
+    def _default_mode(self) -> str:
+        """That of `model.outputs`, so that the two agree, if the run has scored it."""
+        recipe = Recipe.from_stored(self.results["settings"]["recipe"], self.folder)
+        if recipe.default_mode in recipe.modes:
+            return recipe.default_mode
+        return headline_mode(recipe.modes)
 
     def _model_of(self, fold: str, repeat: int) -> str:
         for entry in self.results["folds"]:

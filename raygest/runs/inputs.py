@@ -70,9 +70,11 @@ def prepare(recipe: Recipe, folds: Sequence[Fold], workers: int) -> InitialWeigh
         rehearse_network(recipe, workers)
     backbone, provenance = _read_init(recipe)
     require_runnable(recipe, folds, workers, backbone, provenance)
-    if backbone is None and recipe.frozen and recipe.reads_video:
-        torch.manual_seed(recipe.seed)  # All folds share its features, so also its weights.
-        backbone = backbone_of(new_network(recipe, 1).state_dict())
+    if recipe.frozen and recipe.reads_video:
+        # All folds share its features, so also whichever of its weights are drawn at random.
+        torch.manual_seed(recipe.seed)
+        network = new_network(recipe, 1, stage_backbone(recipe, 0, backbone))
+        backbone = backbone_of(network.state_dict())
     if backbone is None:
         return None
     location = storage.join(storage.home(), "weights", f"{checksum(backbone)}.safetensors")
@@ -91,8 +93,9 @@ def initial_sha256(recipe: Recipe, weights: InitialWeights | None) -> str | None
 
 def weights_key(recipe: Recipe) -> str:
     """A text that is the same for recipes to which `prepare` gives the same weights."""
-    if recipe.frozen and recipe.init in ("random", "imagenet"):  # They may be drawn for it.
-        return f"{recipe.init} {recipe.network} {recipe.size} {recipe.width} {recipe.seed}"
+    if recipe.frozen:  # They are those of the network as it is built.
+        shape = f"{recipe.size} {recipe.width} {recipe.shortcut} {recipe.inflation}"
+        return f"{recipe.init} {recipe.network} {shape} {recipe.seed}"
     if recipe.network not in NETWORKS or not recipe.reads_video:
         return f"{recipe.init} {recipe.network} {recipe.size}"
     return recipe.init
@@ -132,9 +135,24 @@ def require_runnable(
     if recipe.temporal in recipe.own_classes:
         rehearse_temporal(recipe)
     if backbone is not None:
-        starts = [recipe.stages()["2d"]] if recipe.bootstrap else recipe.members()
-        for number, stage in enumerate(starts):  # Raises if the weights do not fit.
+        _require_fit(recipe, backbone)
+
+
+def _require_fit(recipe: Recipe, backbone: Weights) -> None:
+    """Refuses initial weights that do not fit each network that starts from them."""
+    starts = recipe.members()
+    if recipe.bootstrap and recipe.trains_network:
+        starts = [recipe.stages()["2d"]]
+    for number, stage in enumerate(starts):
+        try:
             new_network(stage, 1, stage_backbone(stage, number, backbone))
+        except InputError as error:
+            if number == 0:
+                raise
+            raise InputError(
+                f"{error}. That is network={stage.network} in ensemble, "
+                "which init=random there would start from scratch"
+            ) from None
 
 
 def _require_inputs(fold: Fold, recipe: Recipe) -> None:

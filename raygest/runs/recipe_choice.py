@@ -128,7 +128,8 @@ def _inherited(keys: Mapping[str, Any], fine_tunes: bool) -> Recipe | None:
         return None
     own = recipe_of(init)
     is_same_network = keys.get("network", own.network) == own.network
-    if not is_same_network or (own.network in NETWORKS and not fine_tunes):
+    is_shipped = own.network in NETWORKS and not own.ensemble
+    if not is_same_network or (is_shipped and not fine_tunes):
         return None
     for_its_data = {"features": "auto", "features_fps": 0, "keep": "last"}
     return own.updated({**for_its_data, "bootstrap": False, "frozen": False, **keys}, "--set")

@@ -143,7 +143,8 @@ def _train_stage(
             reporter.status.shares[name] = progress.share
             reporter.status.curves[f"loss{suffix}"] = progress.curve
             reporter.status.curves |= validation.curves(suffix)
-            reporter.status.snippets_per_second = progress.snippets_per_second
+            if name == job.recipe.network:
+                reporter.status.snippets_per_second = progress.snippets_per_second
             reporter.send()
     validation.finish(network)
 

@@ -14,6 +14,8 @@ from raygest.device.choice import is_cpu_only
 from raygest.distributed.environment import has_cluster
 from raygest.errors import InputError
 
+REFUSED = "would be refused"  # In a note on what stops only some jobs.
+
 
 def check_data(data: str, recipe_keys: Mapping[str, Any]) -> tuple[Dataset, Recipe]:
     """DATA as a job with these recipe keys would read it, and that job's recipe."""
@@ -23,7 +25,7 @@ def check_data(data: str, recipe_keys: Mapping[str, Any]) -> tuple[Dataset, Reci
         _rehearse(recipe)
     dataset = read_dataset(data, recipe.camera, recipe.decoder, features=FeatureUse.of(recipe))
     if dataset.has_only_features:
-        recipe = recipe.updated({"network": "features"})
+        recipe = recipe.updated({"network": "features", "ensemble": ""})
     if not dataset.has_users:
         dataset.notes.append(f"{dataset.location}: no user is given, so each video stands for one")
     if any(recording.split for recording in dataset.annotated):
@@ -32,11 +34,11 @@ def check_data(data: str, recipe_keys: Mapping[str, Any]) -> tuple[Dataset, Reci
             counts = ", ".join(f"{len(names)} {side}" for side, names in sides.items())
             dataset.notes.append(f"`raygest train` would split the videos into {counts}")
         except InputError as error:  # Cross-validation does not read that column.
-            dataset.notes.append(f"`raygest train` would be refused: {error}")
+            dataset.notes.append(f"`raygest train` {REFUSED}: {error}")
     try:
         require_room(dataset.annotated, recipe)
     except InputError as error:  # The job may well run on another machine.
-        dataset.notes.append(f"a job on this machine would be refused: {error}")
+        dataset.notes.append(f"a job on this machine {REFUSED}: {error}")
     return dataset, recipe
 
 

@@ -144,7 +144,8 @@ def _require_free(stems: Sequence[str], suffixes: Sequence[str]) -> None:
         for suffix in suffixes:
             if storage.is_file(stem + suffix):  # It may well be an annotation.
                 raise InputError(
-                    f"{stem}{suffix}: exists already; remove it, or give --out another folder"
+                    f"{stem}{suffix}: exists already, and may hold corrections; "
+                    "give --out another folder"
                 )
 
 

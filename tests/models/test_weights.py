@@ -117,11 +117,14 @@ def test_a_resnet_for_pictures_starts_the_motion_network(tmp_path):
     assert body.conv1.weight[:, :4].abs().sum((0, 2, 3)).all()
 
 
-def test_the_motion_network_refuses_weights_that_lack_a_layer_or_are_3d(tmp_path):
+def test_the_motion_network_refuses_weights_of_another_shape(tmp_path):
     state = torchvision.models.resnet18().state_dict()
     del state["layer2.1.conv1.weight"]
     save_file(state, tmp_path / "r.safetensors")
     with pytest.raises(InputError, match=r"1 missing \(body.layer2.1.conv1.weight\)"):
+        network_from(tmp_path / "r.safetensors", network="motion")
+    save_file(torchvision.models.resnet34().state_dict(), tmp_path / "r.safetensors")
+    with pytest.raises(InputError, match="unexpected"):
         network_from(tmp_path / "r.safetensors", network="motion")
     kinetics(tmp_path / "k.pth", "B")
     with pytest.raises(InputError, match="do not fit"):

@@ -7,6 +7,8 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
+import torchvision
+from safetensors.torch import save_file
 
 from raygest.config import load_recipe
 from raygest.data.dataset import read_dataset
@@ -18,6 +20,7 @@ from raygest.inference.predictor import Predictor
 from raygest.models.temporal import TemporalModel, as_probabilities
 from raygest.models.weights import backbone_of, new_network, stage_backbone
 from raygest.runs.inputs import prepare
+from raygest.runs.recipe_choice import recipe_choices
 from raygest.storage.tensors import checksum, read_tensors
 from raygest.training.status import finished_fold
 from tests.support.training import CPU, TINY, finish, fold_job, require_equal_labels, weights_of
@@ -150,8 +153,27 @@ def test_each_member_of_a_model_starts_its_successor(trio, network, manifest):
         new = new_network(stage, 7, stage_backbone(stage, number, backbone))
         old = network.members[number]
         assert checksum(backbone_of(new.state_dict())) == checksum(backbone_of(old.state_dict()))
-    with pytest.raises(InputError, match="do not fit"):
+    with pytest.raises(InputError, match=r"do not fit.*network=3d in ensemble, which init=random"):
         prepare(recipe.updated({"ensemble": f"{TRIO.ensemble}, epochs=1"}), folds, workers=1)
+    assert prepare(recipe.updated({"ensemble": f"{TRIO.ensemble}, init=random"}), folds, workers=1)
+
+
+def test_a_model_as_init_brings_its_members_to_a_study(trio):
+    (choice,) = recipe_choices(None, [f"init={trio.folder}/model"], has_data=True, out=None)
+    assert choice.recipe.ensemble == TRIO.ensemble
+
+
+@pytest.mark.parametrize("source", ["ensemble", "resnet"])
+def test_a_frozen_network_is_the_same_in_every_process(trio, tmp_path, source):
+    """A ResNet's weights leave a layer of `motion` to be drawn at random."""
+    keys = {"init": f"{trio.folder}/model"}
+    if source == "resnet":
+        keys = {"init": str(tmp_path / "r.safetensors"), "network": "motion"}
+        save_file(torchvision.models.resnet18().state_dict(), keys["init"])
+    recipe = TINY.updated(keys | {"frozen": True})
+    backbone = read_tensors(prepare(recipe, [], workers=1).location)
+    first, second = (backbone_of(new_network(recipe, 1, backbone).state_dict()) for _ in range(2))
+    assert checksum(first) == checksum(second)
 
 
 @pytest.mark.slow

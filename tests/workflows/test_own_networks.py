@@ -51,6 +51,8 @@ def require_the_studys_labels(run, video, name, mode, **options):
     assert outputs.probabilities == pytest.approx(kept.to_numpy(), abs=2e-3)
     assert outputs.seconds == pytest.approx(kept.index.to_numpy())
     assert list(kept.columns) == outputs.gestures
+    if model.choose_mode(None) in model.recipe.modes:
+        assert run.probabilities(name).equals(run.probabilities(name, model.choose_mode(None)))
     return outputs
 
 
