@@ -105,7 +105,7 @@ class _SlidingEnsemble(SlidingNetwork):
 class TemporalEnsemble(nn.Module):
     """A temporal network for the features of each member of an ensemble.
 
-    One network for all features would lean on the member that knows the training videos best.
+    Their mean has a higher edit score than one network on all features.
     Channels beyond the members' are those of a feature file, which every network reads.
     """
 
