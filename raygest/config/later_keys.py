@@ -9,6 +9,8 @@ LATER_KEYS: dict[str, Any] = {
     "scale_with_data": False,
     "temporal": "none",
     "causal_evidence": 1,
+    "causal_hmm_weight": 1,
+    "causal_caution": 0,
     "frozen": False,
     "features": "none",
     "features_fps": 0,

@@ -111,6 +111,10 @@ class Recipe(BaseModel):
     """Scales the training length of every temporal model that the modes need."""
     causal_evidence: float = Field(default=1, gt=0)
     """In `causal`, the observations that a second counts for. More makes labels change sooner."""
+    causal_hmm_weight: float = Field(default=1, ge=0, le=1)
+    """In `causal`, 1 goes by the HMM's posterior, and 0 by the newest answer alone."""
+    causal_caution: float = Field(default=0, ge=0, le=2)
+    """In `causal`, how much surer a label must be to follow one that it seldom follows."""
     lag_seconds: float = Field(default=3, ge=0, le=60)
     """How long `lag` waits before it settles a label."""
     calibrate: bool = True

@@ -4,18 +4,30 @@ They differ in how long they wait: not at all (filtering), seconds (fixed-lag sm
 whole video (the forward-backward algorithm).
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from raygest.config import Recipe
 from raygest.decoding.decoder import Decoder, Labels, Outputs, Timing
 from raygest.decoding.sequence_models import SequenceModels
 from raygest.decoding.window import WindowDecoder, columns_by_age, oldest_age
-from raygest.models.hmm import Transitions, normalised
+from raygest.models.hmm import DurationHmm, Transitions, normalised
 
 EVIDENCE_PER_SECOND = 1.0
 SWITCH_ODDS = 1.5  # How much likelier a new gesture must be before the label changes to it.
 FLOOR = 1e-4
 ROWS_AT_ONCE = 512  # Of a long push, so that the work stays in the cache.
+
+
+class Constants(NamedTuple):
+    """How a decoder with a bounded look-ahead weighs what it knows."""
+
+    evidence_per_second: float
+    hmm_weight: float
+    """Below 1, its probabilities lie between the posterior and the answer for the frame alone."""
+    switch_odds: np.ndarray
+    """How much likelier a column's gesture must be than a row's, for the label to change to it."""
 
 
 class LagDecoder(Decoder):
@@ -26,6 +38,7 @@ class LagDecoder(Decoder):
     def __init__(self, timing: Timing, recipe: Recipe, learnt: SequenceModels) -> None:
         super().__init__(timing, recipe, learnt)
         self._transitions = Transitions(learnt.hmm, recipe.fps / timing.fps)
+        self._constants = self.constants(recipe, learnt.hmm)
         self._lag = self.look_ahead(timing)
         self._oldest_age = oldest_age(timing)
         # When a frame settles, so many frames up to it still lack some of their answers.
@@ -39,6 +52,11 @@ class LagDecoder(Decoder):
     def look_ahead(cls, timing: Timing) -> int:
         """It waits for as many rows as fit into the lag."""
         return int(round(timing.lag_seconds * timing.fps, 6))
+
+    @classmethod
+    def constants(cls, recipe: Recipe, hmm: DurationHmm) -> Constants:
+        """They are the same under every recipe."""
+        return Constants(EVIDENCE_PER_SECOND, 1, _switch_odds(hmm, caution=0))
 
     def push(self, outputs: Outputs) -> Labels:
         """Labels the frames that have waited long enough."""
@@ -82,10 +100,10 @@ class LagDecoder(Decoder):
         self._rows = self._rows[complete:]
         self._settled = end - complete
         self._prior = priors[complete]
-        return self._steady(normalised(past * future).sum(2))
-
-    def _evidence_per_second(self) -> float:
-        return EVIDENCE_PER_SECOND
+        posterior = (past * future).sum(2, keepdims=True)
+        weight = self._constants.hmm_weight
+        shares = normalised(posterior**weight * evidence_at(0) ** (1 - weight))
+        return self._steady(shares[:, :, 0])
 
     def _evidence(self) -> np.ndarray:
         """[age, row, gesture, 1]: the likelihoods from the answers that are at most so old."""
@@ -95,18 +113,16 @@ class LagDecoder(Decoder):
             for age in range(self._oldest_age + 1)
         ]
         totals = np.cumsum(answers, axis=0)
-        return _likelihoods(
-            totals / totals.sum(2, keepdims=True), self._evidence_per_second(), self.timing
-        )
+        means = totals / totals.sum(2, keepdims=True)
+        return _likelihoods(means, self._constants.evidence_per_second, self.timing)
 
     def _steady(self, posterior: np.ndarray) -> Labels:
         """Keeps each label until another is clearly likelier."""
         classes = posterior.argmax(1)
         for frame, shares in enumerate(posterior):
-            likeliest = classes[frame]
-            if self._label is None or shares[likeliest] >= SWITCH_ODDS * shares[self._label]:
-                self._label = likeliest
-            classes[frame] = self._label
+            if self._label is not None:
+                classes[frame] = np.argmax(shares / self._constants.switch_odds[self._label])
+            self._label = classes[frame]
         return Labels(classes, posterior)
 
 
@@ -118,8 +134,11 @@ class CausalDecoder(LagDecoder):
         """It needs no later row."""
         return 0
 
-    def _evidence_per_second(self) -> float:
-        return self.recipe.causal_evidence
+    @classmethod
+    def constants(cls, recipe: Recipe, hmm: DurationHmm) -> Constants:
+        """They are the recipe's, since they trade a late change of label against a wrong one."""
+        odds = _switch_odds(hmm, recipe.causal_caution)
+        return Constants(recipe.causal_evidence, recipe.causal_hmm_weight, odds)
 
 
 class OfflineDecoder(Decoder):
@@ -177,6 +196,13 @@ class OfflineDecoder(Decoder):
 def evidence_weight(per_second: float, timing: Timing) -> float:
     """Neighbouring frames err together, so a second counts for only `per_second` observations."""
     return min(1, per_second / timing.fps)
+
+
+def _switch_odds(hmm: DurationHmm, caution: float) -> np.ndarray:
+    """With caution, a change that is rare in training needs higher odds, as flicker mostly is."""
+    odds = SWITCH_ODDS / hmm.successors**caution
+    np.fill_diagonal(odds, 1)
+    return odds
 
 
 def _likelihoods(probabilities: np.ndarray, per_second: float, timing: Timing) -> np.ndarray:

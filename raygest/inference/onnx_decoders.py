@@ -32,12 +32,9 @@ LOOPS = [
     }""",
     """Steady (posteriors, first, odds) => (labels) {
         last, labels = Scan <num_scan_inputs = 1, body = step (held, shares) => (next, label) {
-            likeliest = ArgMax <keepdims = 0> (shares)
-            best_share = Gather (shares, likeliest)
-            held_share = Gather (shares, held)
-            needed = Mul (held_share, odds)
-            switches = GreaterOrEqual (best_share, needed)
-            next = Where (switches, likeliest, held)
+            needed = Gather (odds, held)
+            margins = Div (shares, needed)
+            next = ArgMax <keepdims = 0> (margins)
             label = Identity (next)
         }> (first, posteriors)
     }""",
@@ -50,6 +47,7 @@ class WholeRoute(nn.Module):
     ages: Tensor
     start: Tensor
     transitions: Tensor
+    switch_odds: Tensor
 
     def __init__(self, model: Model, mode: str) -> None:
         super().__init__()
@@ -69,6 +67,10 @@ class WholeRoute(nn.Module):
             each_state = np.eye(steps.start.size).reshape(-1, *steps.start.shape)
             self.register_buffer("start", torch.from_numpy(steps.start).flatten())
             self.register_buffer("transitions", torch.tensor(steps.forward(each_state)).flatten(1))
+        self.constants = None
+        if issubclass(self.decoder, hmm.LagDecoder):
+            self.constants = self.decoder.constants(model.recipe, learnt.hmm)
+            self.register_buffer("switch_odds", torch.from_numpy(self.constants.switch_odds))
 
     def forward(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         """The class [frames] and the probabilities [frames, gestures] of each labelled frame."""
@@ -79,9 +81,8 @@ class WholeRoute(nn.Module):
             rows = by_column.softmax(0).permute(2, 0, 1)
         probabilities = self._decoded(rows[:: self.route.thinning])
         labels = probabilities.argmax(1)
-        if self.decoder in (hmm.CausalDecoder, hmm.LagDecoder):
-            odds = torch.tensor(hmm.SWITCH_ODDS, dtype=torch.float64)
-            labels = _loop("Steady", [probabilities, labels[0], odds], like=labels)
+        if self.constants:
+            labels = _loop("Steady", [probabilities, labels[0], self.switch_odds], like=labels)
         powers = probabilities.float().clamp(min=float(TINY)) ** (1 / self.temperature)
         return labels, _normalised(powers)
 
@@ -91,10 +92,10 @@ class WholeRoute(nn.Module):
         means = self._means(rows)
         if self.decoder is WindowDecoder:
             return means[-1]
-        is_causal = self.decoder is hmm.CausalDecoder
-        per_second = self.route.recipe.causal_evidence if is_causal else hmm.EVIDENCE_PER_SECOND
-        weight = hmm.evidence_weight(per_second, self.timing)
-        evidence = ((means.double() + hmm.FLOOR) ** weight).repeat_interleave(STATES, dim=-1)
+        constants = self.constants
+        per_second = constants.evidence_per_second if constants else hmm.EVIDENCE_PER_SECOND
+        likelihoods = (means.double() + hmm.FLOOR) ** hmm.evidence_weight(per_second, self.timing)
+        evidence = likelihoods.repeat_interleave(STATES, dim=-1)
         complete = evidence[-1]
         priors = _loop("Priors", [complete, self.start, self.transitions], like=complete)
         lag = self.decoder.look_ahead(self.timing)
@@ -103,7 +104,11 @@ class WholeRoute(nn.Module):
             states = priors * complete * _loop("Priors", backwards, like=complete).flip(0)
         else:
             states = self._smoothed(priors, evidence, lag)
-        return _normalised(states.unflatten(1, (-1, STATES)).sum(2))
+        posterior = states.unflatten(1, (-1, STATES)).sum(2)
+        if constants and constants.hmm_weight < 1:  # Only without a look-ahead.
+            weight = constants.hmm_weight
+            posterior = posterior**weight * likelihoods[0] ** (1 - weight)
+        return _normalised(posterior)
 
     def _means(self, rows: Tensor) -> Tensor:
         """[age, frame, gesture]: the mean of the answers for a frame that are at most so old."""

@@ -50,6 +50,13 @@ class DurationHmm:
                 deviation[gesture] = np.std(seen)
         return cls(first, follows, mean, np.maximum(deviation, 1))
 
+    @property
+    def successors(self) -> np.ndarray:
+        """The probability that the gesture of a column is the next after that of a row."""
+        others = 1 - np.eye(len(self.first))
+        counts = self.follows + UNSEEN * others + 1e-9
+        return counts / counts.sum(1, keepdims=True)
+
 
 class Transitions:
     """The HMM's step from one frame to the next, on arrays [..., gesture, state].
@@ -64,9 +71,7 @@ class Transitions:
         length = np.clip(np.rint(ideal_length), 1, STATES).astype(int)
         self._leave = np.minimum(length / mean, 0.9)[:, None]
         self._entry = np.eye(STATES)[STATES - length]
-        others = 1 - np.eye(len(mean))
-        counts = hmm.follows + UNSEEN * others + 1e-9
-        self._next = counts / counts.sum(1, keepdims=True)
+        self._next = hmm.successors
         self.start = normalised((hmm.first[:, None] + 1) * self._entry.cumsum(1))
 
     def forward(self, belief: np.ndarray) -> np.ndarray:

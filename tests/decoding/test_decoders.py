@@ -41,10 +41,9 @@ def learnt():
     return SequenceModels(DurationHmm.learn([classes], 3), temporal, new_policy(3))
 
 
-def decoded(decoder_type, probabilities, learnt, fps=5, stride=1, lag_seconds=3):
-    decoder = decoder_type(
-        Timing(fps, probabilities.shape[2], stride, lag_seconds), Recipe(), learnt
-    )
+def decoded(decoder_type, probabilities, learnt, fps=5, stride=1, lag_seconds=3, **keys):
+    timing = Timing(fps, probabilities.shape[2], stride, lag_seconds)
+    decoder = decoder_type(timing, Recipe(**keys), learnt)
     return Labels.joined([decoder.push(Outputs(probabilities, probabilities)), decoder.finish()])
 
 
@@ -70,7 +69,7 @@ def test_the_window_adds_what_each_snippet_says_of_a_frame(learnt, frames, strid
 @settings(max_examples=4)
 @given(sizes=st.lists(st.sampled_from([1, 1, 2, 5, 31, 300]), min_size=1, max_size=12))
 def test_labels_come_on_time_however_the_outputs_are_divided(learnt, mode, sizes):
-    route = Route.of(mode, Recipe(fps=10))
+    route = Route.of(mode, Recipe(fps=10, causal_hmm_weight=0.25, causal_caution=0.3))
     outputs = random_outputs(sum(sizes))
     labeller = Labeller(route, learnt)
     parts = []
@@ -130,6 +129,31 @@ def test_more_look_ahead_decodes_better():
     assert min(causal["edit"], lag["edit"], offline["edit"]) > 85
     assert causal["accuracy"] + 3 < lag["accuracy"]
     assert lag["accuracy"] > 90 and offline["accuracy"] > 90
+
+
+def test_the_hmm_weight_blends_the_posterior_with_the_newest_answer(learnt):
+    answers = random_outputs(40).probabilities
+    alone, blend, posterior = (
+        decoded(CausalDecoder, answers, learnt, causal_evidence=5, causal_hmm_weight=weight)
+        for weight in (0, 0.5, 1)
+    )
+    assert alone.probabilities == pytest.approx(answers[:, :, -1], abs=1e-3)
+    assert posterior.probabilities != pytest.approx(answers[:, :, -1], abs=0.1)
+    geometric_mean = np.sqrt(alone.probabilities * posterior.probabilities)
+    expected = geometric_mean / geometric_mean.sum(1, keepdims=True)
+    assert blend.probabilities == pytest.approx(expected, abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("caution", "expected"), [(0, [0, 1, 0, 1, 0, 1]), (0.3, [0, 1, 1, 1, 0, 1])]
+)
+def test_with_caution_only_a_sure_answer_makes_an_unseen_change(caution, expected):
+    in_a_circle = np.tile([0, 1, 2], 20).repeat(5)
+    learnt = SequenceModels(DurationHmm.learn([in_a_circle], 3))
+    first_share = np.array([0.9, 0.3, 0.7, 0.3, 0.99, 0.3])
+    answers = np.stack([first_share, 1 - first_share, 0 * first_share], 1)[:, :, None]
+    keys = {"causal_evidence": 5, "causal_hmm_weight": 0, "causal_caution": caution}
+    assert decoded(CausalDecoder, answers, learnt, **keys).classes.tolist() == expected
 
 
 def test_a_lag_as_long_as_the_video_is_offline_decoding(learnt):

@@ -27,12 +27,13 @@ slow = pytest.mark.slow
 FILE_CHANNELS = 5
 FEATURES = {"network": "features", "temporal": "dilated"}
 TINY_3D = {"width": 4, "size": 16}
+CAUTIOUS = {"causal_evidence": 4, "causal_hmm_weight": 0.25, "causal_caution": 0.3}
 CASES = [
     (FEATURES, "offline"),
     pytest.param(
         {"network": "light", "size": 16, "width": 4, "features": "join"}, "lag", marks=slow
     ),
-    pytest.param(FEATURES | {"causal_evidence": 4}, "causal", marks=slow),
+    pytest.param(FEATURES | CAUTIOUS, "causal", marks=slow),
     pytest.param(FEATURES | {"lag_seconds": 1}, "lag", marks=slow),
     pytest.param(FEATURES | {"temporal": "long", "fps": 1}, "lag", marks=slow),
     pytest.param(FEATURES | {"temporal": "none"}, "window", marks=slow),
