@@ -8,6 +8,7 @@ LATER_KEYS: dict[str, Any] = {
     "crop_beyond_centre": True,
     "scale_with_data": False,
     "temporal": "none",
+    "hmm_balance": 0,
     "causal_evidence": 1,
     "causal_hmm_weight": 1,
     "causal_caution": 0,

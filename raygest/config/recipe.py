@@ -109,6 +109,8 @@ class Recipe(BaseModel):
     """`none`, `dilated`, `long` or `package.module:Class`, for modes with no model of their own."""
     temporal_effort: float = Field(default=1, gt=0, le=100)
     """Scales the training length of every temporal model that the modes need."""
+    hmm_balance: float = Field(default=0, ge=0, le=1)
+    """The HMM divides each answer by its gesture's share of the training time, to this power."""
     causal_evidence: float = Field(default=1, gt=0)
     """In `causal`, the observations that a second counts for. More makes labels change sooner."""
     causal_hmm_weight: float = Field(default=1, ge=0, le=1)

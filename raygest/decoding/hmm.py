@@ -12,51 +12,70 @@ from raygest.config import Recipe
 from raygest.decoding.decoder import Decoder, Labels, Outputs, Timing
 from raygest.decoding.sequence_models import SequenceModels
 from raygest.decoding.window import WindowDecoder, columns_by_age, oldest_age
-from raygest.models.hmm import DurationHmm, Transitions, normalised
+from raygest.models.hmm import Transitions, normalised
 
 EVIDENCE_PER_SECOND = 1.0
 SWITCH_ODDS = 1.5  # How much likelier a new gesture must be before the label changes to it.
 FLOOR = 1e-4
+LEAST_SHARE = 0.1  # Of the mean gesture's time. It bounds what `hmm_balance` does for a rare one.
 ROWS_AT_ONCE = 512  # Of a long push, so that the work stays in the cache.
 
 
 class Constants(NamedTuple):
-    """How a decoder with a bounded look-ahead weighs what it knows."""
+    """How a decoder weighs what it knows."""
 
     evidence_per_second: float
-    hmm_weight: float
+    """Neighbouring frames err together, so a second counts for only so many observations."""
+    hmm_weight: float = 1
     """Below 1, its probabilities lie between the posterior and the answer for the frame alone."""
-    switch_odds: np.ndarray
-    """How much likelier a column's gesture must be than a row's, for the label to change to it."""
+    caution: float = 0
+    """The power to which the rarity of a change of label raises the odds that it needs."""
 
 
-class LagDecoder(Decoder):
-    """Labels a frame by its posterior, given all that is known `lag_seconds` later."""
+class HmmDecoder(Decoder):
+    """The parts of the HMM, at the rate of a decoder's input."""
 
     reads_features = False
 
     def __init__(self, timing: Timing, recipe: Recipe, learnt: SequenceModels) -> None:
         super().__init__(timing, recipe, learnt)
-        self._transitions = Transitions(learnt.hmm, recipe.fps / timing.fps)
-        self._constants = self.constants(recipe, learnt.hmm)
+        self.constants = self._constants()
+        self.transitions = Transitions(learnt.hmm, recipe.fps / timing.fps)
+        self.evidence_weight = min(1, self.constants.evidence_per_second / timing.fps)
+        # The network has learnt how common each gesture is, and the HMM would count that again.
+        shares = learnt.hmm.time_shares + LEAST_SHARE / learnt.gestures
+        self.gesture_weights = shares**-recipe.hmm_balance
+
+    def _constants(self) -> Constants:
+        return Constants(EVIDENCE_PER_SECOND)
+
+    def _likelihoods(self, probabilities: np.ndarray) -> np.ndarray:
+        """The network's probabilities [..., gesture] as the HMM's emissions [..., gesture, 1]."""
+        weighted = (probabilities + FLOOR) * self.gesture_weights
+        return weighted[..., None] ** self.evidence_weight
+
+
+class LagDecoder(HmmDecoder):
+    """Labels a frame by its posterior, given all that is known `lag_seconds` later."""
+
+    def __init__(self, timing: Timing, recipe: Recipe, learnt: SequenceModels) -> None:
+        super().__init__(timing, recipe, learnt)
+        # What a change from a row's gesture to a column's needs. Flicker is mostly of rare changes.
+        self.switch_odds = SWITCH_ODDS / learnt.hmm.successors**self.constants.caution
+        np.fill_diagonal(self.switch_odds, 1)
         self._lag = self.look_ahead(timing)
         self._oldest_age = oldest_age(timing)
         # When a frame settles, so many frames up to it still lack some of their answers.
         self._incomplete = max(0, self._oldest_age - self._lag)
         self._rows = np.empty((0, learnt.gestures, self._oldest_age + 1), np.float32)
         self._settled = 0  # How many of those rows have been labelled.
-        self._prior = self._transitions.start  # Of the first of those rows.
+        self._prior = self.transitions.start  # Of the first of those rows.
         self._label: int | None = None
 
     @classmethod
     def look_ahead(cls, timing: Timing) -> int:
         """It waits for as many rows as fit into the lag."""
         return int(round(timing.lag_seconds * timing.fps, 6))
-
-    @classmethod
-    def constants(cls, recipe: Recipe, hmm: DurationHmm) -> Constants:
-        """They are the same under every recipe."""
-        return Constants(EVIDENCE_PER_SECOND, 1, _switch_odds(hmm, caution=0))
 
     def push(self, outputs: Outputs) -> Labels:
         """Labels the frames that have waited long enough."""
@@ -79,7 +98,7 @@ class LagDecoder(Decoder):
             return self.no_labels()
         evidence = self._evidence()
         complete = max(0, end - self._incomplete)
-        priors = _priors(self._transitions, self._prior, evidence[-1, :complete])
+        priors = _priors(self.transitions, self._prior, evidence[-1, :complete])
 
         def evidence_at(offset: int) -> np.ndarray:
             """What is known of the frames at an offset, at the time when `frames` settle."""
@@ -88,20 +107,20 @@ class LagDecoder(Decoder):
 
         prior = priors[np.maximum(frames - self._incomplete, 0)]
         for offset in range(-self._incomplete, 0):
-            advanced = self._transitions.forward(normalised(prior * evidence_at(offset)))
+            advanced = self.transitions.forward(normalised(prior * evidence_at(offset)))
             is_in_video = frames + offset >= 0
             prior = np.where(is_in_video[:, None, None], advanced, prior)
         past = normalised(prior * evidence_at(0))
 
         future = np.ones_like(past)
         for offset in range(self._lag, 0, -1):
-            future = normalised(self._transitions.backward(future * evidence_at(offset)))
+            future = normalised(self.transitions.backward(future * evidence_at(offset)))
 
         self._rows = self._rows[complete:]
         self._settled = end - complete
         self._prior = priors[complete]
         posterior = (past * future).sum(2, keepdims=True)
-        weight = self._constants.hmm_weight
+        weight = self.constants.hmm_weight
         shares = normalised(posterior**weight * evidence_at(0) ** (1 - weight))
         return self._steady(shares[:, :, 0])
 
@@ -113,15 +132,14 @@ class LagDecoder(Decoder):
             for age in range(self._oldest_age + 1)
         ]
         totals = np.cumsum(answers, axis=0)
-        means = totals / totals.sum(2, keepdims=True)
-        return _likelihoods(means, self._constants.evidence_per_second, self.timing)
+        return self._likelihoods(totals / totals.sum(2, keepdims=True))
 
     def _steady(self, posterior: np.ndarray) -> Labels:
         """Keeps each label until another is clearly likelier."""
         classes = posterior.argmax(1)
         for frame, shares in enumerate(posterior):
             if self._label is not None:
-                classes[frame] = np.argmax(shares / self._constants.switch_odds[self._label])
+                classes[frame] = np.argmax(shares / self.switch_odds[self._label])
             self._label = classes[frame]
         return Labels(classes, posterior)
 
@@ -134,17 +152,14 @@ class CausalDecoder(LagDecoder):
         """It needs no later row."""
         return 0
 
-    @classmethod
-    def constants(cls, recipe: Recipe, hmm: DurationHmm) -> Constants:
+    def _constants(self) -> Constants:
         """They are the recipe's, since they trade a late change of label against a wrong one."""
-        odds = _switch_odds(hmm, recipe.causal_caution)
-        return Constants(recipe.causal_evidence, recipe.causal_hmm_weight, odds)
+        recipe = self.recipe
+        return Constants(recipe.causal_evidence, recipe.causal_hmm_weight, recipe.causal_caution)
 
 
-class OfflineDecoder(Decoder):
+class OfflineDecoder(HmmDecoder):
     """Labels a frame by its posterior, given the whole video."""
-
-    reads_features = False
 
     def __init__(self, timing: Timing, recipe: Recipe, learnt: SequenceModels) -> None:
         super().__init__(timing, recipe, learnt)
@@ -168,7 +183,7 @@ class OfflineDecoder(Decoder):
         """
         self._keep(self._window.finish())
         answers = np.frombuffer(self._kept, np.float32).reshape(-1, self.learnt.gestures)
-        transitions = Transitions(self.learnt.hmm, self.recipe.fps / self.timing.fps)
+        transitions = self.transitions
         starts = range(0, len(answers), ROWS_AT_ONCE)
         first_priors = [transitions.start]
         for start in starts[:-1]:
@@ -189,25 +204,7 @@ class OfflineDecoder(Decoder):
         self._kept += answers.probabilities.astype(np.float32).tobytes()
 
     def _evidence(self, answers: np.ndarray, start: int) -> np.ndarray:
-        block = answers[start : start + ROWS_AT_ONCE]
-        return _likelihoods(block, EVIDENCE_PER_SECOND, self.timing)
-
-
-def evidence_weight(per_second: float, timing: Timing) -> float:
-    """Neighbouring frames err together, so a second counts for only `per_second` observations."""
-    return min(1, per_second / timing.fps)
-
-
-def _switch_odds(hmm: DurationHmm, caution: float) -> np.ndarray:
-    """With caution, a change that is rare in training needs higher odds, as flicker mostly is."""
-    odds = SWITCH_ODDS / hmm.successors**caution
-    np.fill_diagonal(odds, 1)
-    return odds
-
-
-def _likelihoods(probabilities: np.ndarray, per_second: float, timing: Timing) -> np.ndarray:
-    """The network's probabilities [..., gesture] as the HMM's emissions [..., gesture, 1]."""
-    return (probabilities + FLOOR)[..., None] ** evidence_weight(per_second, timing)
+        return self._likelihoods(answers[start : start + ROWS_AT_ONCE])
 
 
 def _priors(transitions: Transitions, first: np.ndarray, evidence: np.ndarray) -> np.ndarray:

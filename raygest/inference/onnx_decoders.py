@@ -9,17 +9,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from raygest.decoding import hmm
+from raygest.decoding.hmm import FLOOR, HmmDecoder, LagDecoder
 from raygest.decoding.modes import Route
 from raygest.decoding.window import SnippetDecoder, WindowDecoder, columns_by_age
 from raygest.errors import InputError
 from raygest.inference.model import Model
 from raygest.metrics.calibration import TINY
-from raygest.models.hmm import STATES, Transitions
+from raygest.models.hmm import STATES
 
 DOMAIN = "raygest"
 OPSET = 20
-HMM_DECODERS = (hmm.CausalDecoder, hmm.LagDecoder, hmm.OfflineDecoder)
 LOOPS = [
     """Priors (evidence, first, transitions) => (priors) {
         last, priors = Scan <num_scan_inputs = 1, body = step (prior, likelihood) => (next, same) {
@@ -47,30 +46,30 @@ class WholeRoute(nn.Module):
     ages: Tensor
     start: Tensor
     transitions: Tensor
+    gesture_weights: Tensor
     switch_odds: Tensor
 
     def __init__(self, model: Model, mode: str) -> None:
         super().__init__()
         self.route = Route.of(mode, model.recipe)
-        self.decoder = self.route.mode.decoder
-        if self.decoder not in (SnippetDecoder, WindowDecoder, *HMM_DECODERS):
-            raise InputError(f"the mode {mode} cannot be exported; name another with --mode")
+        self.timing = self.route.timing
         learnt = model.sequence_models
+        self.decoder = self.route.mode.decoder(self.timing, model.recipe, learnt)
+        if not isinstance(self.decoder, SnippetDecoder | WindowDecoder | HmmDecoder):
+            raise InputError(f"the mode {mode} cannot be exported; name another with --mode")
         self.temporal = learnt.temporal[self.route.temporal] if self.route.temporal else None
         self.temperature = model.confidence.temperatures.get(mode, 1)
-        self.timing = self.route.timing
         each_column = np.eye(self.timing.columns, dtype=np.float32)[None]
         ages = columns_by_age(each_column, self.timing.stride)[0].copy()
         self.register_buffer("ages", torch.from_numpy(ages))
-        if self.decoder in HMM_DECODERS:
-            steps = Transitions(learnt.hmm, model.recipe.fps / self.timing.fps)
+        if isinstance(self.decoder, HmmDecoder):
+            steps = self.decoder.transitions
             each_state = np.eye(steps.start.size).reshape(-1, *steps.start.shape)
             self.register_buffer("start", torch.from_numpy(steps.start).flatten())
             self.register_buffer("transitions", torch.tensor(steps.forward(each_state)).flatten(1))
-        self.constants = None
-        if issubclass(self.decoder, hmm.LagDecoder):
-            self.constants = self.decoder.constants(model.recipe, learnt.hmm)
-            self.register_buffer("switch_odds", torch.from_numpy(self.constants.switch_odds))
+            self.register_buffer("gesture_weights", torch.from_numpy(self.decoder.gesture_weights))
+        if isinstance(self.decoder, LagDecoder):
+            self.register_buffer("switch_odds", torch.from_numpy(self.decoder.switch_odds))
 
     def forward(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         """The class [frames] and the probabilities [frames, gestures] of each labelled frame."""
@@ -81,20 +80,19 @@ class WholeRoute(nn.Module):
             rows = by_column.softmax(0).permute(2, 0, 1)
         probabilities = self._decoded(rows[:: self.route.thinning])
         labels = probabilities.argmax(1)
-        if self.constants:
+        if isinstance(self.decoder, LagDecoder):
             labels = _loop("Steady", [probabilities, labels[0], self.switch_odds], like=labels)
         powers = probabilities.float().clamp(min=float(TINY)) ** (1 / self.temperature)
         return labels, _normalised(powers)
 
     def _decoded(self, rows: Tensor) -> Tensor:
-        if self.decoder is SnippetDecoder:
+        if isinstance(self.decoder, SnippetDecoder):
             return rows[:, :, -1]
         means = self._means(rows)
-        if self.decoder is WindowDecoder:
+        if not isinstance(self.decoder, HmmDecoder):
             return means[-1]
-        constants = self.constants
-        per_second = constants.evidence_per_second if constants else hmm.EVIDENCE_PER_SECOND
-        likelihoods = (means.double() + hmm.FLOOR) ** hmm.evidence_weight(per_second, self.timing)
+        weighted = (means.double() + FLOOR) * self.gesture_weights
+        likelihoods = weighted**self.decoder.evidence_weight
         evidence = likelihoods.repeat_interleave(STATES, dim=-1)
         complete = evidence[-1]
         priors = _loop("Priors", [complete, self.start, self.transitions], like=complete)
@@ -105,8 +103,8 @@ class WholeRoute(nn.Module):
         else:
             states = self._smoothed(priors, evidence, lag)
         posterior = states.unflatten(1, (-1, STATES)).sum(2)
-        if constants and constants.hmm_weight < 1:  # Only without a look-ahead.
-            weight = constants.hmm_weight
+        weight = self.decoder.constants.hmm_weight
+        if weight < 1:  # Only with no look-ahead, so the answers are the newest.
             posterior = posterior**weight * likelihoods[0] ** (1 - weight)
         return _normalised(posterior)
 

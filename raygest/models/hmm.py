@@ -57,6 +57,12 @@ class DurationHmm:
         counts = self.follows + UNSEEN * others + 1e-9
         return counts / counts.sum(1, keepdims=True)
 
+    @property
+    def time_shares(self) -> np.ndarray:
+        """Each gesture's share of the labelled time."""
+        frames = (self.first + self.follows.sum(0)) * self.mean_frames
+        return frames / frames.sum()
+
 
 class Transitions:
     """The HMM's step from one frame to the next, on arrays [..., gesture, state].

@@ -156,6 +156,17 @@ def test_with_caution_only_a_sure_answer_makes_an_unseen_change(caution, expecte
     assert decoded(CausalDecoder, answers, learnt, **keys).classes.tolist() == expected
 
 
+@pytest.mark.parametrize("decoder", [CausalDecoder, LagDecoder, OfflineDecoder])
+def test_balance_finds_a_rare_gesture_that_the_network_underrates(decoder):
+    training = np.tile([0, 1], 5).repeat([90, 10] * 5)
+    learnt = SequenceModels(DurationHmm.learn([training], 2))
+    assert learnt.hmm.time_shares == pytest.approx([0.9, 0.1])
+    rare_share = np.repeat([0.01, 0.4, 0.01], [40, 20, 40])
+    answers = np.stack([1 - rare_share, rare_share], 1)[:, :, None]
+    plain, balanced = (decoded(decoder, answers, learnt, hmm_balance=power) for power in (0, 1))
+    assert np.all(balanced.probabilities[45:55, 1] > plain.probabilities[45:55, 1])
+
+
 def test_a_lag_as_long_as_the_video_is_offline_decoding(learnt):
     probabilities = random_outputs(40, columns=3).probabilities
     lag = decoded(LagDecoder, probabilities, learnt, fps=1, lag_seconds=45)

@@ -29,11 +29,11 @@ FEATURES = {"network": "features", "temporal": "dilated"}
 TINY_3D = {"width": 4, "size": 16}
 CAUTIOUS = {"causal_evidence": 4, "causal_hmm_weight": 0.25, "causal_caution": 0.3}
 CASES = [
-    (FEATURES, "offline"),
+    (FEATURES | {"hmm_balance": 0.4}, "offline"),
     pytest.param(
         {"network": "light", "size": 16, "width": 4, "features": "join"}, "lag", marks=slow
     ),
-    pytest.param(FEATURES | CAUTIOUS, "causal", marks=slow),
+    pytest.param(FEATURES | CAUTIOUS | {"hmm_balance": 0.4}, "causal", marks=slow),
     pytest.param(FEATURES | {"lag_seconds": 1}, "lag", marks=slow),
     pytest.param(FEATURES | {"temporal": "long", "fps": 1}, "lag", marks=slow),
     pytest.param(FEATURES | {"temporal": "none"}, "window", marks=slow),
