@@ -42,7 +42,23 @@ class MotionNetwork(FrameNetwork):
 
     def features(self, snippets: Tensor) -> Tensor:
         """96 features of the newest frame."""
-        maps = self.body(self._input_planes(snippets))
+        return self.features_of_planes(self.planes(snippets))
+
+    def planes(self, snippets: Tensor) -> Tensor:
+        """Seven planes of the newest frame: its motion over four spans, and its colours."""
+        red, green, blue = snippets.unbind(1)
+        grey = (red + green).add_(blue).div_(3)
+        motion = grey[:, -1:] - grey[:, :-1]
+        return torch.cat([motion, COLOUR_WEIGHT * snippets[:, :, -1]], 1)
+
+    def features_of_planes(self, planes: Tensor) -> Tensor:
+        """The features. Training makes the planes itself, ahead of its augmentation."""
+        if self.training:
+            is_shown = torch.rand(len(planes), 1, 1, 1, device=planes.device) > PICTURE_DROPOUT
+            is_motion = torch.arange(PLANES, device=planes.device)[:, None, None] < SPANS
+            planes = planes * (is_motion | is_shown)
+        squashed = planes / planes.abs().add_(HALF_SATURATION)
+        maps = self.body(squashed.contiguous(memory_format=torch.channels_last))
         return self.neck(maps.mean((2, 3)))
 
     def prepare_for_training(self, recipe: Recipe, hardware: Hardware) -> None:
@@ -52,19 +68,6 @@ class MotionNetwork(FrameNetwork):
     def frozen(self) -> Self:
         """A channels-last copy whose convolutions have absorbed their batch norms."""
         return channels_last(fold_batch_norms(super().frozen()))
-
-    def _input_planes(self, snippets: Tensor) -> Tensor:
-        """Seven planes of the newest frame: its motion over four spans, and its colours."""
-        red, green, blue = snippets.unbind(1)
-        grey = (red + green).add_(blue).div_(3)
-        motion = grey[:, -1:] - grey[:, :-1]
-        picture = COLOUR_WEIGHT * snippets[:, :, -1]
-        if self.training:
-            is_shown = torch.rand(len(picture), 1, 1, 1, device=picture.device) > PICTURE_DROPOUT
-            picture = picture * is_shown
-        planes = torch.cat([motion, picture], 1)
-        squashed = planes / planes.abs().add_(HALF_SATURATION)
-        return squashed.contiguous(memory_format=torch.channels_last)
 
 
 class LightCnn(MotionNetwork):
@@ -95,7 +98,8 @@ class MotionResNet(MotionNetwork):
         resnet.conv1 = nn.Conv2d(PLANES, 64, 7, stride=2, padding=3, bias=False)
         resnet.layer3 = resnet.layer3[:1]
         body = nn.Sequential()
-        for name in ("conv1", "bn1", "relu", "maxpool", "layer1", "layer2", "layer3"):
+        # Pooling before the ReLU gives the same, and leaves it a quarter of the work.
+        for name in ("conv1", "bn1", "maxpool", "relu", "layer1", "layer2", "layer3"):
             body.add_module(name, resnet.get_submodule(name))
         super().__init__(recipe, gestures, body, channels=256)
 

@@ -11,9 +11,10 @@ from raygest.data.plan import IGNORED
 from raygest.device.graphs import Graphed
 from raygest.device.hardware import Hardware
 from raygest.device.upload import Tensors
+from raygest.models.motion import MotionNetwork
 from raygest.models.network import FrameNetwork
 from raygest.models.ops.norm import share_statistics
-from raygest.training.augmentation import jitter_colour, mixup, warp
+from raygest.training.augmentation import jitter_colour, mix_planes, mixup, warp, warp_planes
 from raygest.training.worker import ProcessGroup
 
 WARM_UP_SHARE = 0.08
@@ -100,8 +101,8 @@ class Step:
         self, pixels: Tensor, classes: Tensor, affine: Tensor, colour: Tensor, blend: Tensor
     ) -> Tensor:
         self.optimiser.zero_grad()
-        snippets = self._compiled_augment(pixels, affine, colour, blend)
-        loss = self._compiled_loss(snippets, classes, blend)
+        inputs = self._compiled_augment(pixels, affine, colour, blend)
+        loss = self._compiled_loss(inputs, classes, blend)
         self._scaler.scale(loss).backward()
         loss = loss.detach()
         gradients = [p.grad for p in self.network.parameters() if p.grad is not None]
@@ -111,16 +112,27 @@ class Step:
         return loss
 
     def _augment(self, pixels: Tensor, affine: Tensor, colour: Tensor, blend: Tensor) -> Tensor:
-        snippets = warp(pixels, affine, self._recipe.size)
-        snippets = self.network.normalisation(snippets, axis=2)
-        snippets = jitter_colour(snippets, colour)
-        if self._recipe.mixup:
-            snippets = mixup(snippets, blend)
-        return snippets.to(self.hardware.dtype).transpose(1, 2)
+        """The network's input: snippets, or the planes that a motion network makes of them."""
+        network = self.network
 
-    def _loss(self, snippets: Tensor, classes: Tensor, blend: Tensor) -> Tensor:
+        def coloured(snippets: Tensor) -> Tensor:
+            return jitter_colour(network.normalisation(snippets, axis=2), colour)
+
+        def blended(rows: Tensor) -> Tensor:
+            return (mixup(rows, blend) if self._recipe.mixup else rows).to(self.hardware.dtype)
+
+        if isinstance(network, MotionNetwork):
+            # Every step is linear, so they can go in the order that leaves half as much to warp.
+            planes = mix_planes(pixels, lambda raw: network.planes(coloured(raw).transpose(1, 2)))
+            return blended(warp_planes(planes, affine, self._recipe.size))
+        return blended(coloured(warp(pixels, affine, self._recipe.size))).transpose(1, 2)
+
+    def _loss(self, inputs: Tensor, classes: Tensor, blend: Tensor) -> Tensor:
         with self.hardware.autocast():
-            logits = self.network(snippets)
+            if isinstance(self.network, MotionNetwork):
+                logits = self.network.classify(self.network.features_of_planes(inputs))
+            else:
+                logits = self.network(inputs)
         target = targets(classes, self.network.gestures, self._recipe.label_smoothing)
         loss = summed_loss(logits.float(), mixup(target, blend), self._recipe.frame_weights)
         return loss / self._recipe.batch_size

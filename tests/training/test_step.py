@@ -9,9 +9,10 @@ import torch.nn.functional as F
 
 from raygest.config import load_recipe
 from raygest.device.hardware import Hardware
+from raygest.models.motion import LightCnn
 from raygest.models.normalisation import IMAGENET
 from raygest.models.ops.stem import folded_stem
-from raygest.training.augmentation import jitter_colour, mixup, warp
+from raygest.training.augmentation import jitter_colour, mix_planes, mixup, warp, warp_planes
 from raygest.training.step import learning_rate, summed_loss, targets
 from tests.support.numerics import relative_error
 from tests.support.training import CPU, TINY, fold_job, on_workers, take_steps
@@ -47,6 +48,20 @@ def test_a_crop_is_cut_where_the_plan_says():
     torch.testing.assert_close(IMAGENET(pixels[:, :, :16, 12:28]), expected)
     snippets = jitter_colour(IMAGENET(warp(pixels, affine, 16), axis=2), colour)
     torch.testing.assert_close(snippets.movedim(2, -1), expected * colour[0, 0] + colour[0, 1])
+
+
+def test_planes_that_are_made_before_the_warp_are_those_made_after_it():
+    torch.manual_seed(0)
+    network = LightCnn(load_recipe("light"), gestures=3)
+    pixels = torch.randint(256, (4, 5, 20, 20, 3), dtype=torch.uint8)
+    affine, colour = torch.randn(2, 4, 2, 3)
+
+    def planes_of(snippets):
+        coloured = jitter_colour(network.normalisation(snippets, axis=2), colour)
+        return network.planes(coloured.transpose(1, 2))
+
+    before = warp_planes(mix_planes(pixels, planes_of), affine, 16)
+    torch.testing.assert_close(before, planes_of(warp(pixels, affine, 16)), atol=1e-4, rtol=0)
 
 
 def test_mixup_blends_neighbours():
