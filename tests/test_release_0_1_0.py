@@ -116,3 +116,10 @@ def test_a_searchs_winner_keeps_the_centre_and_an_own_recipe_gets_the_new_defaul
     Path("winner.toml").write_text('size = 64\nchosen_on = ["0123456789ab"]')
     assert load_recipe("own.toml").region == "whole"
     assert load_recipe("winner.toml").stores_surroundings
+
+
+def test_an_unfinished_run_of_best_is_looked_for_under_the_recipe_that_began_it():
+    then = load_recipe("best", as_in_0_1=True)
+    differences = {"epochs": 45, "temporal_effort": 0.5, "modes": then.modes}
+    assert then == load_recipe("fast", as_in_0_1=True).updated(differences)
+    assert then.modes[5:] == ("lstm", "lstm_lag", "ms_tcn", "ms_tcn_offline")

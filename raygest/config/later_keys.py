@@ -1,4 +1,4 @@
-"""The keys that release 0.1.0 did not have, with the values that give its behaviour."""
+"""What recipes meant in release 0.1.0: the keys that it lacked, and the values since changed."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -19,6 +19,19 @@ LATER_KEYS: dict[str, Any] = {
     "keep": "last",
     "calibrate": True,
     "ensemble": "",
+}
+
+SHIPPED_IN_0_1: dict[str, dict[str, Any]] = {
+    "best": {
+        "epochs": 45,
+        "balance": 0.5,
+        "crop": "anywhere",
+        "modes": [
+            *("snippet", "window", "causal", "lag", "offline"),
+            *("lstm", "lstm_lag", "ms_tcn", "ms_tcn_offline"),
+        ],
+        "temporal_effort": 0.5,
+    },
 }
 
 

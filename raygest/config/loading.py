@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from raygest import storage
-from raygest.config.later_keys import LATER_KEYS, with_later_keys
+from raygest.config.later_keys import LATER_KEYS, SHIPPED_IN_0_1, with_later_keys
 from raygest.config.recipe import OWN_CLASS, TIMM, Recipe
 from raygest.errors import InputError
 
@@ -43,7 +43,7 @@ def load_recipe(name: str, settings: Sequence[str] = (), *, as_in_0_1: bool = Fa
     keys = read_toml(location)
     is_search_winner = bool(keys.get("chosen_on"))  # It lists all keys that its release had.
     if as_in_0_1 and is_shipped:
-        keys |= LATER_KEYS
+        keys |= LATER_KEYS | SHIPPED_IN_0_1.get(name, {})
     elif as_in_0_1 or is_search_winner:
         keys = with_later_keys(keys)
     source = f"{name} with --set" if settings else name

@@ -55,7 +55,8 @@ SYSTEMS = {
     "st_cnn": {},
     "tcn": {},
     "tcn_rl": {},
-    "best": {"width": 4},
+    "fast": {"width": 4, "modes": ["window", "lstm", "lstm_lag", "ms_tcn", "ms_tcn_offline"]},
+    "best": {"width": 4, "ensemble": "network=motion, network=light"},
     "light": {"width": 4, "snippets_per_epoch": 64, "temporal_effort": 0.05},
 }
 
@@ -77,7 +78,8 @@ def system(request, manifest, tmp_path_factory):
 
 
 def test_the_recipes_cover_every_mode():
-    assert set(MODES) == {mode for name in SYSTEMS for mode in load_recipe(name).modes}
+    recipes = [load_recipe(name).updated(changes) for name, changes in SYSTEMS.items()]
+    assert set(MODES) == {mode for recipe in recipes for mode in recipe.modes}
 
 
 def test_each_system_is_scored_in_each_of_its_modes(system, manifest):
