@@ -1,0 +1,123 @@
+"""Shows what each part of an ensemble adds, from the saved features of finished `louo` runs.
+
+Nothing is trained again. With several runs, each score is the mean over them all.
+"""
+
+import argparse
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas
+import torch
+
+import raygest
+from raygest import storage
+from raygest.decoding.decoder import Outputs
+from raygest.decoding.modes import Labeller, Route
+from raygest.inference.model import Model
+from raygest.metrics.scores import Scores, mean_scores, score
+from raygest.models.temporal import TemporalModel
+from raygest.storage.tensors import read_tensors
+
+METRICS = ("accuracy", "edit", "f1_10")
+WITH_HMM = ("causal", "lag", "offline")
+PLAIN_CAUSAL = {"causal_hmm_weight": 1, "causal_caution": 0}
+PLAIN_HMM = PLAIN_CAUSAL | {"hmm_balance": 0}
+
+
+class Variant(NamedTuple):
+    """A model with some of its parts."""
+
+    title: str
+    member: int | None
+    """The one network that it keeps, if not all."""
+    keys: Mapping[str, Any]
+    modes: tuple[str, ...] = WITH_HMM
+    """From the shortest look-ahead on."""
+
+
+VARIANTS = (
+    Variant("The first network alone", 0, {"temporal": "none"}, ("snippet",)),
+    Variant("+ its temporal models", 0, {}, ("snippet", "window")),
+    Variant("+ the HMM", 0, PLAIN_HMM),
+    Variant("+ the other networks", None, PLAIN_HMM),
+    Variant("+ `hmm_balance`", None, PLAIN_CAUSAL),
+    Variant("+ `causal_hmm_weight`, `causal_caution`", None, {}),
+    Variant("That with only the first network", 0, {}),
+    Variant("That with only the second network", 1, {}),
+)
+
+
+def main() -> None:
+    """Prints accuracy / edit / F1@10 of each variant, as a Markdown table."""
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.ablation", description=__doc__)
+    parser.add_argument("runs", nargs="+", help="run folders of a recipe such as best_cpu")
+    scores: dict[tuple[str, str], list[Scores]] = defaultdict(list)
+    for folder in parser.parse_args().runs:
+        for model, outputs, truth in _held_out_videos(folder):
+            for variant in VARIANTS:
+                for mode in variant.modes:
+                    labels = _labels(model, outputs, variant, mode)
+                    scores[variant.title, mode].append(score(truth, labels[truth.index]))
+    print("| | No look-ahead | 3 s | Whole video |\n| --- | --- | --- | --- |")
+    for variant in VARIANTS:
+        cells = [""] * len(WITH_HMM)
+        for column, mode in enumerate(variant.modes):
+            means = mean_scores(scores[variant.title, mode])
+            cells[column] = " / ".join(f"{means[metric]:.1f}" for metric in METRICS)
+        print(f"| {variant.title} | {' | '.join(cells)} |")
+
+
+def _held_out_videos(folder: str) -> Iterator[tuple[Model, Outputs, pandas.Series]]:
+    """Each video's model and outputs, and its true labels by their rows in the outputs."""
+    run = raygest.open_run(folder)
+    scored = run.predictions[run.predictions["mode"] == "lag"]
+    for fold in run.results["folds"]:
+        model = run.model(fold["user"], fold["repeat"])
+        saved = read_tensors(storage.join(run.folder, fold["model"], "../outputs.safetensors"))
+        for (video, repeat), rows in scored.groupby(["video", "repeat"]):
+            if repeat != fold["repeat"] or f"{video}/features" not in saved:
+                continue
+            seconds = run.probabilities(video, "lag", repeat).index
+            truth = pandas.Series(rows["truth"].to_numpy(), seconds.get_indexer(rows["seconds"]))
+            probabilities = saved[f"{video}/probabilities"].numpy()
+            yield model, Outputs(probabilities, saved[f"{video}/features"].numpy()), truth
+
+
+def _labels(model: Model, outputs: Outputs, variant: Variant, mode: str) -> np.ndarray:
+    if variant.member is not None:
+        model, outputs = _member_alone(model, outputs, variant.member)
+    route = Route.of(mode, model.recipe.updated(variant.keys))
+    classes = Labeller(route, model.sequence_models).whole(outputs).classes
+    return np.array(model.gestures)[classes]
+
+
+@torch.no_grad()
+def _member_alone(model: Model, outputs: Outputs, number: int) -> tuple[Model, Outputs]:
+    """One network of an ensemble with its own temporal models, and its outputs."""
+    temporal = {}
+    for name, joint in model.sequence_models.temporal.items():
+        widths = joint.network.get_buffer("widths").tolist()
+        channels = slice(sum(widths[:number]), sum(widths[: number + 1]))
+        alone = TemporalModel(name, widths[number], joint.gestures).eval()
+        alone.network = joint.network.get_submodule(f"members.{number}")
+        alone.mean = joint.mean[channels]
+        alone.deviation = joint.deviation[channels]
+        temporal[name] = alone
+    network: Any = model.network.get_submodule(f"members.{number}")
+    features = outputs.features[:, channels]
+    logits = network.classify(torch.tensor(features, dtype=torch.float32))
+    member = replace(
+        model,
+        recipe=model.recipe.members()[number],
+        network=network,
+        sequence_models=replace(model.sequence_models, temporal=temporal),
+    )
+    return member, Outputs(logits.softmax(1).numpy(), features)
+
+
+if __name__ == "__main__":
+    main()
