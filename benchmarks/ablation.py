@@ -4,6 +4,7 @@ Nothing is trained again. With several runs, each score is the mean over them al
 """
 
 import argparse
+import sys
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -15,6 +16,7 @@ import torch
 
 import raygest
 from raygest import storage
+from raygest.config import Recipe
 from raygest.decoding.decoder import Outputs
 from raygest.decoding.modes import Labeller, Route
 from raygest.inference.model import Model
@@ -74,6 +76,9 @@ def main() -> None:
 def _held_out_videos(folder: str) -> Iterator[tuple[Model, Outputs, pandas.Series]]:
     """Each video's model and outputs, and its true labels by their rows in the outputs."""
     run = raygest.open_run(folder)
+    recipe = Recipe.from_stored(run.results["settings"]["recipe"], folder)
+    if not recipe.ensemble or recipe.temporal != "dilated" or recipe.reads_feature_files:
+        sys.exit(f"{folder}: needs an ensemble with temporal=dilated, and no feature files")
     scored = run.predictions[run.predictions["mode"] == "lag"]
     for fold in run.results["folds"]:
         model = run.model(fold["user"], fold["repeat"])
@@ -82,7 +87,8 @@ def _held_out_videos(folder: str) -> Iterator[tuple[Model, Outputs, pandas.Serie
             if repeat != fold["repeat"] or f"{video}/features" not in saved:
                 continue
             seconds = run.probabilities(video, "lag", repeat).index
-            truth = pandas.Series(rows["truth"].to_numpy(), seconds.get_indexer(rows["seconds"]))
+            row_at = pandas.Series(range(len(seconds)), seconds)
+            truth = pandas.Series(rows["truth"].to_numpy(), row_at.loc[rows["seconds"]].to_numpy())
             probabilities = saved[f"{video}/probabilities"].numpy()
             yield model, Outputs(probabilities, saved[f"{video}/features"].numpy()), truth
 

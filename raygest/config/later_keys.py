@@ -27,12 +27,12 @@ SHIPPED_IN_0_1: dict[str, dict[str, Any]] = {
         "balance": 0.5,
         "crop": "anywhere",
         "modes": [
-            *("snippet", "window", "causal", "lag", "offline"),
-            *("lstm", "lstm_lag", "ms_tcn", "ms_tcn_offline"),
+            "snippet", "window", "causal", "lag", "offline",
+            "lstm", "lstm_lag", "ms_tcn", "ms_tcn_offline",
         ],
         "temporal_effort": 0.5,
     },
-}
+}  # fmt: skip
 
 
 def with_later_keys(keys: Mapping[str, Any]) -> dict[str, Any]:

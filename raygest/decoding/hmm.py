@@ -21,7 +21,7 @@ LEAST_SHARE = 0.1  # Of the mean gesture's time. It bounds what `hmm_balance` do
 ROWS_AT_ONCE = 512  # Of a long push, so that the work stays in the cache.
 
 
-class Constants(NamedTuple):
+class Weighing(NamedTuple):
     """How a decoder weighs what it knows."""
 
     evidence_per_second: float
@@ -39,15 +39,15 @@ class HmmDecoder(Decoder):
 
     def __init__(self, timing: Timing, recipe: Recipe, learnt: SequenceModels) -> None:
         super().__init__(timing, recipe, learnt)
-        self.constants = self._constants()
+        self.weighing = self._weighing()
         self.transitions = Transitions(learnt.hmm, recipe.fps / timing.fps)
-        self.evidence_weight = min(1, self.constants.evidence_per_second / timing.fps)
+        self.evidence_weight = min(1, self.weighing.evidence_per_second / timing.fps)
         # The network has learnt how common each gesture is, and the HMM would count that again.
         shares = learnt.hmm.time_shares + LEAST_SHARE / learnt.gestures
         self.gesture_weights = shares**-recipe.hmm_balance
 
-    def _constants(self) -> Constants:
-        return Constants(EVIDENCE_PER_SECOND)
+    def _weighing(self) -> Weighing:
+        return Weighing(EVIDENCE_PER_SECOND)
 
     def _likelihoods(self, probabilities: np.ndarray) -> np.ndarray:
         """The network's probabilities [..., gesture] as the HMM's emissions [..., gesture, 1]."""
@@ -61,7 +61,7 @@ class LagDecoder(HmmDecoder):
     def __init__(self, timing: Timing, recipe: Recipe, learnt: SequenceModels) -> None:
         super().__init__(timing, recipe, learnt)
         # What a change from a row's gesture to a column's needs. Flicker is mostly of rare changes.
-        self.switch_odds = SWITCH_ODDS / learnt.hmm.successors**self.constants.caution
+        self.switch_odds = SWITCH_ODDS / learnt.hmm.successors**self.weighing.caution
         np.fill_diagonal(self.switch_odds, 1)
         self._lag = self.look_ahead(timing)
         self._oldest_age = oldest_age(timing)
@@ -120,8 +120,9 @@ class LagDecoder(HmmDecoder):
         self._settled = end - complete
         self._prior = priors[complete]
         posterior = (past * future).sum(2, keepdims=True)
-        weight = self.constants.hmm_weight
-        shares = normalised(posterior**weight * evidence_at(0) ** (1 - weight))
+        answers = evidence_at(0) ** (1 / self.evidence_weight)
+        weight = self.weighing.hmm_weight
+        shares = normalised(posterior**weight * answers ** (1 - weight))
         return self._steady(shares[:, :, 0])
 
     def _evidence(self) -> np.ndarray:
@@ -152,10 +153,10 @@ class CausalDecoder(LagDecoder):
         """It needs no later row."""
         return 0
 
-    def _constants(self) -> Constants:
-        """They are the recipe's, since they trade a late change of label against a wrong one."""
+    def _weighing(self) -> Weighing:
+        """It is the recipe's, since it trades a late change of label against a wrong one."""
         recipe = self.recipe
-        return Constants(recipe.causal_evidence, recipe.causal_hmm_weight, recipe.causal_caution)
+        return Weighing(recipe.causal_evidence, recipe.causal_hmm_weight, recipe.causal_caution)
 
 
 class OfflineDecoder(HmmDecoder):

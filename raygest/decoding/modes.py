@@ -39,6 +39,7 @@ MODES = {
     "tcn_causal": Mode(SnippetDecoder, temporal="tcn_causal"),
     "tcn_10": Mode(SnippetDecoder, temporal="tcn_10"),
     "tcn_75": Mode(SnippetDecoder, temporal="tcn_75"),
+    "tcn_51": Mode(SnippetDecoder, temporal=AGENT_TCN),
     "tcn_rl": Mode(AgentDecoder, temporal=AGENT_TCN),
     "lstm": Mode(SnippetDecoder, temporal="lstm"),
     "lstm_lag": Mode(LagDecoder, temporal="lstm"),

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from raygest.decoding.hmm import FLOOR, HmmDecoder, LagDecoder
+from raygest.decoding.hmm import FLOOR, CausalDecoder, HmmDecoder, LagDecoder, OfflineDecoder
 from raygest.decoding.modes import Route
 from raygest.decoding.window import SnippetDecoder, WindowDecoder, columns_by_age
 from raygest.errors import InputError
@@ -19,6 +19,7 @@ from raygest.models.hmm import STATES
 
 DOMAIN = "raygest"
 OPSET = 20
+EXPORTABLE = (SnippetDecoder, WindowDecoder, CausalDecoder, LagDecoder, OfflineDecoder)
 LOOPS = [
     """Priors (evidence, first, transitions) => (priors) {
         last, priors = Scan <num_scan_inputs = 1, body = step (prior, likelihood) => (next, same) {
@@ -52,11 +53,11 @@ class WholeRoute(nn.Module):
     def __init__(self, model: Model, mode: str) -> None:
         super().__init__()
         self.route = Route.of(mode, model.recipe)
+        if self.route.mode.decoder not in EXPORTABLE:
+            raise InputError(f"the mode {mode} cannot be exported; name another with --mode")
         self.timing = self.route.timing
         learnt = model.sequence_models
         self.decoder = self.route.mode.decoder(self.timing, model.recipe, learnt)
-        if not isinstance(self.decoder, SnippetDecoder | WindowDecoder | HmmDecoder):
-            raise InputError(f"the mode {mode} cannot be exported; name another with --mode")
         self.temporal = learnt.temporal[self.route.temporal] if self.route.temporal else None
         self.temperature = model.confidence.temperatures.get(mode, 1)
         each_column = np.eye(self.timing.columns, dtype=np.float32)[None]
@@ -103,9 +104,9 @@ class WholeRoute(nn.Module):
         else:
             states = self._smoothed(priors, evidence, lag)
         posterior = states.unflatten(1, (-1, STATES)).sum(2)
-        weight = self.decoder.constants.hmm_weight
+        weight = self.decoder.weighing.hmm_weight
         if weight < 1:  # Only with no look-ahead, so the answers are the newest.
-            posterior = posterior**weight * likelihoods[0] ** (1 - weight)
+            posterior = posterior**weight * weighted[0] ** (1 - weight)
         return _normalised(posterior)
 
     def _means(self, rows: Tensor) -> Tensor:

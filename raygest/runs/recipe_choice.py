@@ -34,7 +34,8 @@ NO_GPU = "This machine has no usable GPU, so the recipe is light; --recipe names
 KEPT = "The run keeps the recipe that it began with."
 RESUMED = "Resuming the unfinished run of the recipe {0}; --recipe {1} starts a new one."
 KEPT_FROM_0_1 = (
-    "The run began under raygest 0.1.0, so it keeps region=centre; a new --out starts a new one."
+    "The run began under raygest 0.1.0, so it keeps that release's recipe, with region=centre; "
+    "a new --out starts a new one."
 )
 FROM_THE_MODEL = "The recipe is that of {0}; --recipe names another."
 FOR_THE_SETTINGS = "The recipe is {0}, which these settings are for; --recipe names another."

@@ -32,12 +32,12 @@ def mix_planes(pixels: Tensor, mix: Callable[[Tensor], Tensor]) -> Tensor:
     snippets, frames, height, width, _ = pixels.shape
     # One probe has a single channel at its brightest, for each channel. The last is black.
     probes = 255 * torch.eye(3 * frames, 3 * frames + 1, device=pixels.device)
-    responses = mix(probes.view(frames, 3, 1, -1).expand(snippets, -1, -1, -1, -1))[:, :, 0]
+    as_one_row = probes.view(frames, 3, 1, -1).expand(snippets, -1, -1, -1, -1)
+    responses = mix(as_one_row)[:, :, 0]
     offset = responses[:, :, -1:]
     matrix = (responses[:, :, :-1] - offset) / 255
-    return torch.baddbmm(offset, matrix, _as_planes(pixels).flatten(2)).unflatten(
-        2, (height, width)
-    )
+    mixed = torch.baddbmm(offset, matrix, _as_planes(pixels).flatten(2))
+    return mixed.unflatten(2, (height, width))
 
 
 def jitter_colour(snippets: Tensor, colour: Tensor) -> Tensor:

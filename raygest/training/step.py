@@ -2,6 +2,8 @@
 
 import math
 from dataclasses import replace
+from functools import partial
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -11,7 +13,7 @@ from raygest.data.plan import IGNORED
 from raygest.device.graphs import Graphed
 from raygest.device.hardware import Hardware
 from raygest.device.upload import Tensors
-from raygest.models.motion import MotionNetwork
+from raygest.models.motion import LightCnn, MotionNetwork, MotionResNet
 from raygest.models.network import FrameNetwork
 from raygest.models.ops.norm import share_statistics
 from raygest.training.augmentation import jitter_colour, mix_planes, mixup, warp, warp_planes
@@ -74,6 +76,9 @@ class Step:
         hardware = for_training(hardware, group)
         self.network = network.to(hardware.device).train()
         self.network.prepare_for_training(recipe, hardware)
+        # A user's subclass may override what the shorter way through a motion network skips.
+        is_shipped = type(network) in (LightCnn, MotionResNet)
+        self._motion_network = cast(MotionNetwork, network) if is_shipped else None
         self._recipe = recipe
         self.hardware = hardware
         self._group = group
@@ -113,26 +118,30 @@ class Step:
 
     def _augment(self, pixels: Tensor, affine: Tensor, colour: Tensor, blend: Tensor) -> Tensor:
         """The network's input: snippets, or the planes that a motion network makes of them."""
-        network = self.network
+        size = self._recipe.size
+        if self._motion_network:
+            # All these steps are affine, so the warp can come later, where it has half the work.
+            planes = mix_planes(pixels, partial(self._planes, colour=colour))
+            inputs = warp_planes(planes, affine, size)
+        else:
+            inputs = self._coloured(warp(pixels, affine, size), colour)
+        if self._recipe.mixup:
+            inputs = mixup(inputs, blend)
+        return inputs.to(self.hardware.dtype)
 
-        def coloured(snippets: Tensor) -> Tensor:
-            return jitter_colour(network.normalisation(snippets, axis=2), colour)
+    def _coloured(self, snippets: Tensor, colour: Tensor) -> Tensor:
+        return jitter_colour(self.network.normalisation(snippets, axis=2), colour)
 
-        def blended(rows: Tensor) -> Tensor:
-            return (mixup(rows, blend) if self._recipe.mixup else rows).to(self.hardware.dtype)
-
-        if isinstance(network, MotionNetwork):
-            # Every step is linear, so they can go in the order that leaves half as much to warp.
-            planes = mix_planes(pixels, lambda raw: network.planes(coloured(raw).transpose(1, 2)))
-            return blended(warp_planes(planes, affine, self._recipe.size))
-        return blended(coloured(warp(pixels, affine, self._recipe.size))).transpose(1, 2)
+    def _planes(self, snippets: Tensor, colour: Tensor) -> Tensor:
+        assert self._motion_network
+        return self._motion_network.planes(self._coloured(snippets, colour).transpose(1, 2))
 
     def _loss(self, inputs: Tensor, classes: Tensor, blend: Tensor) -> Tensor:
         with self.hardware.autocast():
-            if isinstance(self.network, MotionNetwork):
-                logits = self.network.classify(self.network.features_of_planes(inputs))
+            if self._motion_network:
+                logits = self.network.classify(self._motion_network.features_of_planes(inputs))
             else:
-                logits = self.network(inputs)
+                logits = self.network(inputs.transpose(1, 2))
         target = targets(classes, self.network.gestures, self._recipe.label_smoothing)
         loss = summed_loss(logits.float(), mixup(target, blend), self._recipe.frame_weights)
         return loss / self._recipe.batch_size

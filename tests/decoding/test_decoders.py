@@ -131,10 +131,11 @@ def test_more_look_ahead_decodes_better():
     assert lag["accuracy"] > 90 and offline["accuracy"] > 90
 
 
-def test_the_hmm_weight_blends_the_posterior_with_the_newest_answer(learnt):
+@pytest.mark.parametrize("fps", [5, 30])
+def test_the_hmm_weight_blends_the_posterior_with_the_newest_answer(learnt, fps):
     answers = random_outputs(40).probabilities
     alone, blend, posterior = (
-        decoded(CausalDecoder, answers, learnt, causal_evidence=5, causal_hmm_weight=weight)
+        decoded(CausalDecoder, answers, learnt, fps, causal_evidence=5, causal_hmm_weight=weight)
         for weight in (0, 0.5, 1)
     )
     assert alone.probabilities == pytest.approx(answers[:, :, -1], abs=1e-3)

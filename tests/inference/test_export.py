@@ -39,7 +39,7 @@ CASES = [
     pytest.param(FEATURES | {"temporal": "none"}, "window", marks=slow),
     *(
         pytest.param(FEATURES, mode, marks=slow)
-        for mode in ("lstm_lag", "ms_tcn_offline", "tcn_10", "st_cnn")
+        for mode in ("lstm_lag", "ms_tcn_offline", "tcn_10", "tcn_51", "st_cnn")
     ),
     pytest.param(TINY_3D | {"fps": 10}, "window", marks=slow),
     pytest.param(TINY_3D | {"fps": 10}, "window_5fps", marks=slow),

@@ -13,7 +13,8 @@ from raygest.models.motion import LightCnn
 from raygest.models.normalisation import IMAGENET
 from raygest.models.ops.stem import folded_stem
 from raygest.training.augmentation import jitter_colour, mix_planes, mixup, warp, warp_planes
-from raygest.training.step import learning_rate, summed_loss, targets
+from raygest.training.step import Step, learning_rate, summed_loss, targets
+from raygest.training.worker import ProcessGroup
 from tests.support.numerics import relative_error
 from tests.support.training import CPU, TINY, fold_job, on_workers, take_steps
 
@@ -62,6 +63,34 @@ def test_planes_that_are_made_before_the_warp_are_those_made_after_it():
 
     before = warp_planes(mix_planes(pixels, planes_of), affine, 16)
     torch.testing.assert_close(before, planes_of(warp(pixels, affine, 16)), atol=1e-4, rtol=0)
+
+
+class PlainLight(LightCnn):
+    """A user's subclass, which counts its calls."""
+
+    calls = 0
+
+    def features(self, snippets):
+        self.calls += 1
+        return super().features(snippets)
+
+
+def test_a_subclass_of_a_motion_network_trains_through_its_own_methods_to_the_same_loss():
+    recipe = load_recipe("light")
+    batch = {
+        "pixels": torch.randint(256, (4, 5, 48, 48, 3), dtype=torch.uint8),
+        "classes": torch.randint(3, (4, 1)),
+        "affine": torch.randn(4, 2, 3),
+        "colour": torch.randn(4, 2, 3),
+        "blend": torch.rand(4),
+    }
+    losses = []
+    for kind in (LightCnn, PlainLight):
+        torch.manual_seed(0)
+        network = kind(recipe, gestures=3)
+        losses.append(float(Step(network, recipe, CPU, ProcessGroup())(batch, rate=0)))
+    assert network.calls == 1
+    assert losses[0] == pytest.approx(losses[1], rel=1e-4)
 
 
 def test_mixup_blends_neighbours():

@@ -54,7 +54,7 @@ SYSTEMS = {
     "scnn": {},
     "st_cnn": {},
     "tcn": {},
-    "tcn_rl": {},
+    "tcn_rl": {"modes": ["snippet", "tcn_51", "tcn_rl"]},
     "fast": {"width": 4, "modes": ["window", "lstm", "lstm_lag", "ms_tcn", "ms_tcn_offline"]},
     "best": {"width": 4, "ensemble": "network=motion, network=light"},
     "light": {"width": 4, "snippets_per_epoch": 64, "temporal_effort": 0.05},
