@@ -6,7 +6,7 @@ Nothing is trained again. With several runs, each score is the mean over them al
 import argparse
 import sys
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -41,15 +41,13 @@ class Variant(NamedTuple):
     """From the shortest look-ahead on."""
 
 
-VARIANTS = (
+STEPS = (
     Variant("The first network alone", 0, {"temporal": "none"}, ("snippet",)),
     Variant("+ its temporal models", 0, {}, ("snippet", "window")),
     Variant("+ the HMM", 0, PLAIN_HMM),
     Variant("+ the other networks", None, PLAIN_HMM),
     Variant("+ `hmm_balance`", None, PLAIN_CAUSAL),
     Variant("+ `causal_hmm_weight`, `causal_caution`", None, {}),
-    Variant("That with only the first network", 0, {}),
-    Variant("That with only the second network", 1, {}),
 )
 
 
@@ -57,20 +55,34 @@ def main() -> None:
     """Prints accuracy / edit / F1@10 of each variant, as a Markdown table."""
     parser = argparse.ArgumentParser(prog="python -m benchmarks.ablation", description=__doc__)
     parser.add_argument("runs", nargs="+", help="run folders of a recipe such as best_cpu")
-    scores: dict[tuple[str, str], list[Scores]] = defaultdict(list)
-    for folder in parser.parse_args().runs:
-        for model, outputs, truth in _held_out_videos(folder):
-            for variant in VARIANTS:
-                for mode in variant.modes:
-                    labels = _labels(model, outputs, variant, mode)
-                    scores[variant.title, mode].append(score(truth, labels[truth.index]))
+    rows = ablation(parser.parse_args().runs)
     print("| | No look-ahead | 3 s | Whole video |\n| --- | --- | --- | --- |")
-    for variant in VARIANTS:
+    for title, by_mode in rows.items():
         cells = [""] * len(WITH_HMM)
-        for column, mode in enumerate(variant.modes):
-            means = mean_scores(scores[variant.title, mode])
+        for column, means in enumerate(by_mode.values()):
             cells[column] = " / ".join(f"{means[metric]:.1f}" for metric in METRICS)
-        print(f"| {variant.title} | {' | '.join(cells)} |")
+        print(f"| {title} | {' | '.join(cells)} |")
+
+
+def ablation(folders: Sequence[str]) -> dict[str, dict[str, Scores]]:
+    """The mean scores of each variant, by its title and then by mode."""
+    scores: dict[str, dict[str, list[Scores]]] = defaultdict(lambda: defaultdict(list))
+    for folder in folders:
+        for model, outputs, truth in _held_out_videos(folder):
+            for variant in _variants(model.recipe):
+                for mode, labels in _labels(model, outputs, variant):
+                    scores[variant.title][mode].append(score(truth, labels[truth.index]))
+    return {
+        title: {mode: mean_scores(of_videos) for mode, of_videos in by_mode.items()}
+        for title, by_mode in scores.items()
+    }
+
+
+def _variants(recipe: Recipe) -> Iterator[Variant]:
+    """The steps up to the whole model, and then that with only one of its networks."""
+    yield from STEPS
+    for number, member in enumerate(recipe.members()):
+        yield Variant(f"That with only network {number + 1}, `{member.network}`", number, {})
 
 
 def _held_out_videos(folder: str) -> Iterator[tuple[Model, Outputs, pandas.Series]]:
@@ -93,12 +105,14 @@ def _held_out_videos(folder: str) -> Iterator[tuple[Model, Outputs, pandas.Serie
             yield model, Outputs(probabilities, saved[f"{video}/features"].numpy()), truth
 
 
-def _labels(model: Model, outputs: Outputs, variant: Variant, mode: str) -> np.ndarray:
+def _labels(model: Model, outputs: Outputs, variant: Variant) -> Iterator[tuple[str, np.ndarray]]:
+    """Each of a variant's modes, with its labels for one video."""
     if variant.member is not None:
         model, outputs = _member_alone(model, outputs, variant.member)
-    route = Route.of(mode, model.recipe.updated(variant.keys))
-    classes = Labeller(route, model.sequence_models).whole(outputs).classes
-    return np.array(model.gestures)[classes]
+    recipe = model.recipe.updated(variant.keys)
+    for mode in variant.modes:
+        labeller = Labeller(Route.of(mode, recipe), model.sequence_models)
+        yield mode, np.array(model.gestures)[labeller.whole(outputs).classes]
 
 
 @torch.no_grad()
