@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import growth, jobs, networks, own_networks, phases, usage
+from benchmarks import growth, jobs, networks, own_networks, phases, temporal, usage
 from benchmarks.bench import Bench, Row
 from raygest.config import Recipe, load_recipe
 from raygest.device.hardware import Hardware
@@ -18,6 +18,7 @@ SECTIONS = {
     "latency": networks.latency,
     "profile": networks.profile,
     "store": networks.store,
+    "temporal": temporal.temporal,
     "ray": jobs.ray,
     "trial": jobs.trial,
     "memory": jobs.memory,

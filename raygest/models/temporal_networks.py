@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from raygest.models.ops.fourier import convolve_by_fft, is_faster_by_fft
+
 DILATED_WIDTH = 48
 
 LstmState = tuple[Tensor, Tensor]
@@ -22,7 +24,11 @@ class TemporalConv(nn.Conv1d):
 
     def forward(self, x: Tensor) -> Tensor:
         """Pads with zeros, and convolves."""
-        return super().forward(F.pad(x, self._padding))
+        padded = F.pad(x, self._padding)
+        # Prediction stays direct: there, not even rounding may reach past the look-ahead.
+        if self.training and is_faster_by_fft(x, self.weight):
+            return convolve_by_fft(padded, self.weight, self.bias)
+        return super().forward(padded)
 
 
 class MaxNormalisation(nn.Module):
