@@ -26,7 +26,8 @@ from raygest.storage.tensors import read_tensors
 
 METRICS = ("accuracy", "edit", "f1_10")
 WITH_HMM = ("causal", "lag", "offline")
-PLAIN_CAUSAL = {"causal_hmm_weight": 1, "causal_caution": 0}
+PLAIN_OFFLINE = {"offline_evidence": 1, "offline_ending": False}
+PLAIN_CAUSAL = PLAIN_OFFLINE | {"causal_hmm_weight": 1, "causal_caution": 0}
 PLAIN_HMM = PLAIN_CAUSAL | {"hmm_balance": 0}
 
 
@@ -47,7 +48,9 @@ STEPS = (
     Variant("+ the HMM", 0, PLAIN_HMM),
     Variant("+ the other networks", None, PLAIN_HMM),
     Variant("+ `hmm_balance`", None, PLAIN_CAUSAL),
-    Variant("+ `causal_hmm_weight`, `causal_caution`", None, {}),
+    Variant("+ `causal_hmm_weight`, `causal_caution`", None, PLAIN_OFFLINE),
+    Variant("+ `offline_ending`", None, {"offline_evidence": 1}),
+    Variant("+ `offline_evidence`", None, {}),
 )
 
 

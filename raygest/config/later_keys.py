@@ -12,6 +12,8 @@ LATER_KEYS: dict[str, Any] = {
     "causal_evidence": 1,
     "causal_hmm_weight": 1,
     "causal_caution": 0,
+    "offline_evidence": 1,
+    "offline_ending": False,
     "frozen": False,
     "features": "none",
     "features_fps": 0,

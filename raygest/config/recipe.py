@@ -117,6 +117,10 @@ class Recipe(BaseModel):
     """In `causal`, 1 goes by the HMM's posterior, and 0 by the newest answer alone."""
     causal_caution: float = Field(default=0, ge=0, le=2)
     """In `causal`, how much surer a label must be to follow one that it seldom follows."""
+    offline_evidence: float = Field(default=1, gt=0)
+    """In `offline`, the observations that a second counts for. Fewer give fewer segments."""
+    offline_ending: bool = False
+    """In `offline`, a video is expected to end with a gesture that ends training videos."""
     lag_seconds: float = Field(default=3, ge=0, le=60)
     """How long `lag` waits before it settles a label."""
     calibrate: bool = True

@@ -166,10 +166,17 @@ class OfflineDecoder(HmmDecoder):
         super().__init__(timing, recipe, learnt)
         self._window = WindowDecoder(timing, recipe, learnt)
         self._kept = bytearray()  # Unlike an array, it grows without a second copy.
+        # The likelihood that the video ends in each state.
+        self.ending = np.ones_like(self.transitions.start)
+        if recipe.offline_ending:
+            self.ending += learnt.hmm.last[:, None]
 
     @classmethod
     def look_ahead(cls, timing: Timing) -> None:
         """It waits for the whole video."""
+
+    def _weighing(self) -> Weighing:
+        return Weighing(self.recipe.offline_evidence)
 
     def push(self, outputs: Outputs) -> Labels:
         """Keeps the mean answer for each frame."""
@@ -190,7 +197,7 @@ class OfflineDecoder(HmmDecoder):
         for start in starts[:-1]:
             priors = _priors(transitions, first_priors[-1], self._evidence(answers, start))
             first_priors.append(priors[-1].copy())
-        future = np.ones_like(transitions.start)
+        future = self.ending
         for start in reversed(starts):
             evidence = self._evidence(answers, start)
             priors = _priors(transitions, first_priors.pop(), evidence)

@@ -49,6 +49,7 @@ class WholeRoute(nn.Module):
     transitions: Tensor
     gesture_weights: Tensor
     switch_odds: Tensor
+    ending: Tensor
 
     def __init__(self, model: Model, mode: str) -> None:
         super().__init__()
@@ -71,6 +72,8 @@ class WholeRoute(nn.Module):
             self.register_buffer("gesture_weights", torch.from_numpy(self.decoder.gesture_weights))
         if isinstance(self.decoder, LagDecoder):
             self.register_buffer("switch_odds", torch.from_numpy(self.decoder.switch_odds))
+        if isinstance(self.decoder, OfflineDecoder):
+            self.register_buffer("ending", torch.from_numpy(self.decoder.ending).flatten())
 
     def forward(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         """The class [frames] and the probabilities [frames, gestures] of each labelled frame."""
@@ -99,7 +102,7 @@ class WholeRoute(nn.Module):
         priors = _loop("Priors", [complete, self.start, self.transitions], like=complete)
         lag = self.decoder.look_ahead(self.timing)
         if lag is None:
-            backwards = [complete.flip(0), torch.ones_like(self.start), self.transitions.T]
+            backwards = [complete.flip(0), self.ending, self.transitions.T]
             states = priors * complete * _loop("Priors", backwards, like=complete).flip(0)
         else:
             states = self._smoothed(priors, evidence, lag)

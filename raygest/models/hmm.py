@@ -51,6 +51,11 @@ class DurationHmm:
         return cls(first, follows, mean, np.maximum(deviation, 1))
 
     @property
+    def last(self) -> np.ndarray:
+        """How many videos end with each gesture: it was entered so much more often than left."""
+        return self.first + self.follows.sum(0) - self.follows.sum(1)
+
+    @property
     def successors(self) -> np.ndarray:
         """The probability that the gesture of a column is the next after that of a row."""
         others = 1 - np.eye(len(self.first))

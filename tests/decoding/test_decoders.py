@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from raygest.config import Recipe
+from raygest.data.plan import IGNORED
 from raygest.decoding import hmm
 from raygest.decoding.decoder import Labels, Outputs, Timing
 from raygest.decoding.hmm import CausalDecoder, LagDecoder, OfflineDecoder
@@ -166,6 +167,37 @@ def test_balance_finds_a_rare_gesture_that_the_network_underrates(decoder):
     answers = np.stack([1 - rare_share, rare_share], 1)[:, :, None]
     plain, balanced = (decoded(decoder, answers, learnt, hmm_balance=power) for power in (0, 1))
     assert np.all(balanced.probabilities[45:55, 1] > plain.probabilities[45:55, 1])
+
+
+@given(st.lists(st.lists(st.integers(IGNORED, 2), max_size=9), max_size=6))
+def test_the_hmm_knows_how_many_videos_end_with_each_gesture(videos):
+    labelled = [[each for each in video if each != IGNORED] for video in videos]
+    endings = [video[-1] for video in labelled if video]
+    learnt = DurationHmm.learn([np.array(video, int) for video in videos], 3)
+    assert learnt.last.tolist() == [endings.count(gesture) for gesture in range(3)]
+
+
+def test_the_expected_ending_settles_a_doubt_but_yields_to_sure_answers():
+    training = np.array([0, 1, 0, 1, 0, 2]).repeat(20)
+    learnt = SequenceModels(DurationHmm.learn([training] * 30, 3))
+
+    def last_label(answer, **keys):
+        answers = np.repeat([[0.98, 0.01, 0.01], answer], 20, axis=0)[:, :, None]
+        return decoded(OfflineDecoder, answers, learnt, **keys).classes[-1]
+
+    assert last_label([0.02, 0.49, 0.49]) == 1
+    assert last_label([0.02, 0.49, 0.49], offline_ending=True) == 2
+    assert last_label([0.01, 0.98, 0.01], offline_ending=True) == 1
+
+
+def test_offline_evidence_decides_whether_a_brief_answer_is_believed():
+    training = np.tile([0, 1], 4).repeat([5, 5, 75, 75] * 2)
+    learnt = SequenceModels(DurationHmm.learn([training], 2))
+    second_share = np.repeat([0.01, 0.99, 0.01], [20, 5, 20])
+    answers = np.stack([1 - second_share, second_share], 1)[:, :, None]
+    few, many = (decoded(OfflineDecoder, answers, learnt, offline_evidence=n) for n in (0.7, 5))
+    assert not few.classes.any()
+    assert many.classes[22] == 1
 
 
 def test_a_lag_as_long_as_the_video_is_offline_decoding(learnt):

@@ -29,7 +29,7 @@ FEATURES = {"network": "features", "temporal": "dilated"}
 TINY_3D = {"width": 4, "size": 16}
 CAUTIOUS = {"causal_evidence": 4, "causal_hmm_weight": 0.25, "causal_caution": 0.3}
 CASES = [
-    (FEATURES | {"hmm_balance": 0.4}, "offline"),
+    (FEATURES | {"hmm_balance": 0.4, "offline_evidence": 0.7, "offline_ending": True}, "offline"),
     pytest.param(
         {"network": "light", "size": 16, "width": 4, "features": "join"}, "lag", marks=slow
     ),
