@@ -51,9 +51,14 @@ class DurationHmm:
         return cls(first, follows, mean, np.maximum(deviation, 1))
 
     @property
+    def segments(self) -> np.ndarray:
+        """How often each gesture is entered."""
+        return self.first + self.follows.sum(0)
+
+    @property
     def last(self) -> np.ndarray:
         """How many videos end with each gesture: it was entered so much more often than left."""
-        return self.first + self.follows.sum(0) - self.follows.sum(1)
+        return self.segments - self.follows.sum(1)
 
     @property
     def successors(self) -> np.ndarray:
@@ -65,7 +70,7 @@ class DurationHmm:
     @property
     def time_shares(self) -> np.ndarray:
         """Each gesture's share of the labelled time."""
-        frames = (self.first + self.follows.sum(0)) * self.mean_frames
+        frames = self.segments * self.mean_frames
         return frames / frames.sum()
 
 
